@@ -1,0 +1,1 @@
+"""From health records to events, cohorts, count features and timelines."""

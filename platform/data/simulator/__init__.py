@@ -1,0 +1,1 @@
+"""A synthetic hospital with known risks and planted shifts."""

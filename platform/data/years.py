@@ -1,0 +1,53 @@
+"""Year groups: the years that models learn from (ID) and the later ones that test them (OOD)."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer
+
+
+@dataclass(frozen=True)
+class Span:
+    """Calendar years from `first` to `last`, both included."""
+
+    first: int
+    last: int
+
+    @classmethod
+    def parse(cls, value: object) -> "Span":
+        match = re.fullmatch(r"\s*(\d{4})\s*(?:[-–]\s*(\d{4})\s*)?", str(value))
+        if not match or (match[2] and match[2] < match[1]):
+            raise ValueError("write a year or a rising range of years, such as 2015 or 2009-2012")
+        return cls(int(match[1]), int(match[2] or match[1]))
+
+    def holds(self, year: Any) -> Any:
+        """Whether a year, or each of an array of years, lies in the span."""
+        return (year >= self.first) & (year <= self.last)
+
+    def each(self) -> range:
+        return range(self.first, self.last + 1)
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+
+
+YearGroup = Annotated[Span, BeforeValidator(Span.parse), PlainSerializer(str)]
+
+
+@dataclass(frozen=True)
+class Years:
+    id: YearGroup
+    ood: tuple[YearGroup, ...]
+
+    def __post_init__(self) -> None:
+        if not self.ood:
+            raise ValueError("ood needs at least one year group")
+        for earlier, later in pairwise(self.groups):
+            if later.first <= earlier.last:
+                raise ValueError(f"{later} must begin after {earlier} ends")
+
+    @property
+    def groups(self) -> tuple[Span, ...]:
+        return (self.id, *self.ood)

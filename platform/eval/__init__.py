@@ -1,0 +1,1 @@
+"""Metrics, intervals, analyses and the report."""

@@ -1,0 +1,1 @@
+"""Encoders, objectives, the training loop and heads."""

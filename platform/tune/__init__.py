@@ -1,0 +1,1 @@
+"""Grids, and the trials that search them."""
