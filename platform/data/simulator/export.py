@@ -51,7 +51,9 @@ def simulate(settings: Simulation, out: Path, progress: Callable[[int], None] | 
         "new_concept_ids": (vocabulary.SUCCESSOR_ID + retired).tolist(),
         "fatal_concept_id": vocabulary.LEAF_ID + vocabulary.FATAL if settings.fatal_code else None,
     }
-    (out / "simulation.json").write_text(json.dumps(asdict(settings) | planted, indent=1) + "\n")
+    (out / "simulation.json").write_text(
+        json.dumps(asdict(settings) | planted, indent=1, default=np.generic.item) + "\n"
+    )
 
 
 def _claim(out: Path) -> None:
@@ -88,7 +90,8 @@ class _File:
         else:
             # A fixed `mtime` keeps the bytes the same from run to run.
             sink = gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) if path.suffix == ".gz" else path.open("wb")
-            self.writer = stack.enter_context(csv.CSVWriter(stack.enter_context(sink), schema))
+            options = csv.WriteOptions(batch_size=8192)
+            self.writer = stack.enter_context(csv.CSVWriter(stack.enter_context(sink), schema, write_options=options))
 
     def append(self, rows: tables.Rows) -> None:
         count = len(next(iter(rows.values())))
