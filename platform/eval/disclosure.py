@@ -1,0 +1,203 @@
+"""The result tables as they may leave the hospital. A hidden count is missing (`pd.NA`)."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.years import Span
+from .suppression import Ledger
+
+ROW_COLUMNS = {"subject_id", "person_id", "prediction_time"}  # a table with any of them lists patients
+
+Cell = tuple[str, str, str, str]  # task, years, attribute, level
+EVERYONE, TEST = ("all", "all"), ("split", "test")
+CLASSES = ("rows", "events", "others")
+
+
+def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.DataFrame]:
+    """The tables without patients' rows, small counts, or the counts and shares that would give those away."""
+    shown = {name: table.reset_index(drop=True) for name, table in tables.items() if not ROW_COLUMNS & set(table)}
+    if min_cell <= 1:
+        return shown
+    filled = {name: table for name, table in shown.items() if len(table)}
+    cells = {name: _cells(name, filled[name]) for name in ("characteristics", "metrics", "subgroups") if name in filled}
+
+    ledger = Ledger(min_cell)
+    _enter_cells(ledger, filled, cells)
+    if "attrition" in filled:
+        _enter_attrition(ledger, filled["attrition"], filled.get("characteristics"))
+    if "accounting" in filled:
+        _enter_accounting(ledger, filled["accounting"])
+    hidden = ledger.hidden()
+
+    for name, keys in cells.items():
+        rows, events = (np.array([(key, kind) in hidden for key in keys]) for kind in ("rows", "events"))
+        table = filled[name]
+        # Patients stand in for rows when most have one; and the rows beyond their number belong to a few of them.
+        few = _small(min_cell, table["patients"], table["rows"] - table["patients"])
+        table = _hide(_hide(table, rows | few, "patients"), events, "events")
+        shown[name] = _hide(table, rows, "rows", "age_median", "age_q1", "age_q3")
+    for name, column in (("attrition", "removed"), ("attrition", "left"), ("accounting", "rows")):
+        if name in filled:
+            shown[name] = _hide(shown[name], [(name, column, row) in hidden for row in filled[name].index], column)
+    for name, column in (("availability", "events"), ("probes", "pretraining_patients")):
+        if name in filled:
+            shown[name] = _hide(filled[name], _small(min_cell, filled[name][column]), column)
+    if "suspects" in filled:
+        shown["suspects"] = _suspects(filled["suspects"], min_cell)
+
+    curves: dict[str, Callable[[pd.DataFrame, int], pd.DataFrame]] = {
+        "calibration": _calibration,
+        "decisions": _decisions,
+        "reclassification": _reclassification,
+    }
+    for name in curves.keys() & filled.keys():
+        # A curve adds up to its group's counts, so it goes when they are hidden.
+        safe = [not any((key, kind) in hidden for kind in CLASSES) for key in _cells(name, filled[name])]
+        shown[name] = curves[name](filled[name][safe].reset_index(drop=True), min_cell)
+    return shown
+
+
+def _small(min_cell: int, *counts: Any) -> Any:
+    """Whether any of these counts, or of these columns of counts, is small."""
+    return np.any([(count > 0) & (count < min_cell) for count in counts], axis=0)
+
+
+def _hide(table: pd.DataFrame, where: Any, *columns: str) -> pd.DataFrame:
+    masked = {}
+    for column in set(columns) & set(table):
+        values = table[column]
+        masked[column] = (values.astype("Int64") if values.dtype.kind in "iu" else values).mask(np.asarray(where, bool))
+    return table.assign(**masked)
+
+
+def _cells(name: str, table: pd.DataFrame) -> list[Cell]:
+    """The set of rows that each line of a table counts. Every table but `characteristics` is about test rows."""
+    if "attribute" not in table:
+        return [(task, years, *TEST) for task, years in zip(table["task"], table["years"], strict=True)]
+    attribute = table["attribute"] if name == "characteristics" else "test " + table["attribute"]
+    return list(zip(table["task"], table["years"], attribute, table["level"], strict=True))
+
+
+def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame], cells: Mapping[str, Sequence[Cell]]) -> None:
+    counts: dict[Cell, tuple[int, int]] = {}
+    for name, keys in cells.items():
+        counts.update(zip(keys, zip(tables[name]["rows"], tables[name]["events"], strict=True), strict=True))
+    levels: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
+    for cell, (rows, events) in counts.items():
+        levels[cell[:3]].append(cell)
+        for kind, count in zip(CLASSES, (rows, events, rows - events), strict=True):
+            ledger.add((cell, kind), count, needed=cell[2:] in (EVERYONE, TEST))
+        ledger.tie((cell, "rows"), [(cell, "events"), (cell, "others")])
+
+    sums: list[tuple[Cell, list[Cell]]] = []
+    for (task, years, attribute), parts in levels.items():
+        if attribute != "all":
+            sums.append(((task, years, *(TEST if attribute.startswith("test ") else EVERYONE)), parts))
+    for cell in counts:
+        task, years, attribute, level = cell
+        if len(each := Span.parse(years).each()) > 1:
+            sums.append((cell, [(task, str(year), attribute, level) for year in each]))
+        if attribute.startswith("test "):
+            sums.append(((task, years, attribute.removeprefix("test "), level), [cell]))
+    for total, parts in sums:
+        for kind in CLASSES:
+            ledger.tie((total, kind), [(part, kind) for part in parts])
+
+
+def _enter_attrition(ledger: Ledger, attrition: pd.DataFrame, characteristics: pd.DataFrame | None) -> None:
+    def key(column: str, row: int) -> Hashable:
+        return ("attrition", column, row)
+
+    for row, removed, left in zip(attrition.index, attrition["removed"], attrition["left"], strict=True):
+        ledger.add(key("removed", row), removed)
+        ledger.add(key("left", row), left)
+    chains = {task: list(chain.index) for task, chain in attrition.groupby("task", sort=False)}
+    for task, chain in chains.items():
+        for end in (chain[0], chain[-1]):  # other tables repeat these
+            ledger.add(key("left", end), attrition["left"][end], needed=True)
+        # Any two counts of what is left differ by the removals between them. The whole chain goes first, so that a
+        # small removal is paired with another removal, not with a total.
+        spans = [(first, last) for first in range(len(chain)) for last in range(first + 1, len(chain))]
+        for first, last in sorted(spans, key=lambda span: span[0] - span[1]):
+            removals = [key("removed", row) for row in chain[first + 1 : last + 1]]
+            ledger.tie(key("left", chain[first]), [*removals, key("left", chain[last])])
+        if task != "all" and "all" in chains:
+            ledger.tie(key("left", chains["all"][-1]), [key("left", chain[0])])
+        if characteristics is not None:
+            groups = characteristics[(characteristics["task"] == task) & (characteristics["period"] == "group")]
+            sizes = [((task, years, *EVERYONE), "rows") for years in groups["years"].unique()]
+            ledger.tie(key("left", chain[-1]), sizes)
+
+
+def _enter_accounting(ledger: Ledger, accounting: pd.DataFrame) -> None:
+    for _, lines in accounting.groupby("table", sort=False):
+        keys = defaultdict(list)
+        for row, outcome, count in zip(lines.index, lines["outcome"], lines["rows"], strict=True):
+            keys[outcome].append(("accounting", "rows", row))
+            ledger.add(keys[outcome][-1], count, needed=outcome == "kept")  # the report repeats the patients kept
+        for read in keys["read"]:
+            ledger.tie(read, keys["kept"] + keys["dropped"])
+        for kept in keys["kept"]:
+            for noted in keys["noted"]:
+                ledger.tie(kept, [noted])
+
+
+def _suspects(suspects: pd.DataFrame, min_cell: int) -> pd.DataFrame:
+    """Every code stays named, since that is the audit's point."""
+    rows, events, patients = suspects["rows"], suspects["events"], suspects["patients"]
+    few = _small(min_cell, rows, patients)
+    table = _hide(suspects, few | _small(min_cell, rows - patients), "patients")
+    table = _hide(table, few, "rows")
+    few |= _small(min_cell, events, rows - events)
+    missed = (events / suspects["sensitivity"] - events).round()
+    return _hide(_hide(table, few, "events", "precision"), few | _small(min_cell, missed), "sensitivity", "auroc")
+
+
+def _cuts(counts: Any, min_cell: int, *, empty: bool) -> list[int]:
+    """Where to cut a line of (positives, negatives) so that no piece has a small count, nor an `empty` one."""
+    running = np.cumsum(counts, axis=0)
+    cuts, before = [], np.zeros(2)
+    for index, upto in enumerate(running[:-1]):
+        pieces = np.r_[upto - before, running[-1] - upto]
+        if not _small(min_cell, *pieces) and (empty or pieces.all()):
+            cuts.append(index + 1)
+            before = upto
+    return cuts
+
+
+def _calibration(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
+    """Neighbouring bins are merged until none has a small count."""
+    bins = np.zeros(len(table), np.int64)
+    counts = np.column_stack([table["events"], table["rows"] - table["events"]])
+    keys = ["task", "model", "years"]
+    for lines in table.groupby(keys).indices.values():
+        cuts = _cuts(counts[lines], min_cell, empty=False)
+        for number, (start, end) in enumerate(pairwise([0, *cuts, len(lines)])):
+            bins[lines[start:end]] = number
+    summed = table.assign(bin=bins, predicted=table["predicted"] * table["rows"])
+    merged = summed.groupby([*keys, "bin"], sort=False, as_index=False).sum()
+    return merged.assign(predicted=merged["predicted"] / merged["rows"], observed=merged["events"] / merged["rows"])
+
+
+def _decisions(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
+    """Thresholds are dropped until no small count lies beyond the first or the last, or between two."""
+    keep = np.zeros(len(table), bool)
+    everyone = np.column_stack([table["events"], table["rows"] - table["events"]])
+    flagged = table[["true_positives", "false_positives"]].to_numpy()
+    for lines in table.groupby(["task", "model", "years"]).indices.values():
+        between = -np.diff(np.vstack([everyone[lines[0]], flagged[lines], [0, 0]]), axis=0)
+        keep[lines[np.array(_cuts(between, min_cell, empty=True), int) - 1]] = True
+    return table[keep].reset_index(drop=True)
+
+
+def _reclassification(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
+    rest = table["rows"] - table["to_right"] - table["to_wrong"]
+    few = {column: _small(min_cell, table[column], rest) for column in ("to_right", "to_wrong")}
+    for column, where in few.items():
+        table = _hide(table, where, column, f"share_{column}")
+    return table

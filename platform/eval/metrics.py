@@ -1,0 +1,179 @@
+"""Every metric of one model on one set of rows, under any number of weightings of its patients.
+
+The rows are sorted once. A weighting then costs one pass for the rank metrics and a few Newton steps for the
+recalibration, started from the fit to the unweighted rows.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..compiled import compiled
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer]
+Flags = NDArray[np.bool_]
+
+METRICS = ("auroc", "auprc", "ace", "log_loss", "calibration_slope", "calibration_intercept", "calibration_ratio")
+AUROC, AUPRC, ACE, LOG_LOSS, SLOPE, INTERCEPT, RATIO = range(len(METRICS))
+BETTER = {"auroc": 1, "auprc": 1, "ace": -1, "log_loss": -1}  # the sign of an improvement, for metrics that have one
+LOGIT_LIMIT = 34.5  # a probability of 1e-15, so that predictions of exactly 0 or 1 have a finite loss
+
+
+def probability(logit: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-np.clip(logit, -LOGIT_LIMIT, LOGIT_LIMIT))))
+
+
+class Scorer:
+    """One model's rows, ready to be scored. `patient` numbers the patients from 0; both classes must be present."""
+
+    def __init__(self, logit: Floats, label: Flags, patient: Integers, reference_prevalence: float) -> None:
+        order = np.lexsort((patient, label, -logit))
+        ranked = logit[order]
+        self.patient = patient[order].astype(np.uint32)
+        self.label = label[order].astype(np.float64)
+        self.logit = np.clip(ranked, -LOGIT_LIMIT, LOGIT_LIMIT)
+        self.risk = probability(self.logit)
+        self.loss = np.logaddexp(0, (1 - 2 * self.label) * self.logit)
+        self.reference_odds = reference_prevalence / (1 - reference_prevalence)
+
+        # Runs of tied logits that hold a positive: the only places where the rank metrics gain anything.
+        edges = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1], True]).astype(np.uint32)
+        self.ties = np.column_stack([edges[:-1], edges[1:]])[self.label[edges[1:] - 1] > 0]  # (runs, 2)
+
+        prevalence = self.label.mean()
+        self.fit = _recalibrate(self.logit, self.label, np.ones(len(order)), np.log(prevalence / (1 - prevalence)), 0.0)
+
+    def score(self, weights: NDArray[np.uint8]) -> Floats:
+        """(weightings, patients) → (metrics, weightings); NaN where a metric is undefined."""
+        rows = (self.logit, self.label, self.risk, self.loss, self.patient, self.ties)
+        return _score(*rows, weights, self.reference_odds, *self.fit)
+
+    def sampling_ace(self) -> float:
+        """The ACE that chance alone gives a calibrated model of this discrimination, on this many patients.
+
+        The refitted intercept and slope are about normal, with the sandwich covariance over patients. So each row's
+        refitted risk is about normal too, and its mean absolute error is √(2/π) standard deviations.
+        """
+        design = np.column_stack([np.ones_like(self.logit), self.logit])  # (rows, 2)
+        risk = probability(design @ np.array(self.fit))
+        if np.isnan(risk).any():
+            return np.nan
+        slope = design * (risk * (1 - risk))[:, None]
+        bread = np.linalg.pinv(slope.T @ design, rcond=1e-12)
+        scores = np.array([np.bincount(self.patient, (self.label - risk) * column) for column in design.T])
+        variance = (slope @ (bread @ (scores @ scores.T) @ bread) * slope).sum(axis=1)
+        return float(np.sqrt(2 / np.pi * np.maximum(variance, 0)).mean())
+
+
+@compiled
+def _sigmoid(z: float) -> float:
+    """Within 1e-10. exp(−z) is a Taylor series of exp(−z/64) squared six times, which vectorises where libm cannot."""
+    t = min(max(z, -40.0), 40.0) * (-1 / 64)
+    e = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720 + t * (1 / 5040)))))))
+    for _ in range(6):
+        e *= e
+    return 1 / (1 + e)
+
+
+@compiled
+def _recalibrate(logit: Floats, label: Floats, weight: Floats, a: float, b: float) -> tuple[float, float]:
+    """Newton's method for label ~ sigmoid(a + b·logit). On separated classes it stops once the risks have settled."""
+    step_a = step_b = gain = 0.0
+    for _ in range(200):
+        g_a = g_b = h_aa = h_ab = h_bb = 0.0
+        for i in range(len(logit)):
+            risk = _sigmoid(a + b * logit[i])
+            residual = weight[i] * (label[i] - risk)
+            curvature = weight[i] * risk * (1 - risk)
+            g_a += residual
+            g_b += residual * logit[i]
+            h_aa += curvature
+            h_ab += curvature * logit[i]
+            h_bb += curvature * logit[i] * logit[i]
+        if g_a * step_a + g_b * step_b < -0.25 * gain:  # far past the top along the last step: go half of it back
+            step_a, step_b, gain = step_a / 2, step_b / 2, gain / 2
+            a, b = a - step_a, b - step_b
+            continue
+        damping = 1e-12 * (h_aa + h_bb) + 1e-12  # keeps the step finite when all logits are equal
+        h_aa, h_bb = h_aa + damping, h_bb + damping
+        determinant = h_aa * h_bb - h_ab * h_ab
+        step_a = (h_bb * g_a - h_ab * g_b) / determinant
+        step_b = (h_aa * g_b - h_ab * g_a) / determinant
+        a, b = a + step_a, b + step_b
+        gain = g_a * step_a + g_b * step_b
+        if gain < 1e-6 * h_aa + 1e-9:  # convergence is quadratic, so about 1e-6 is left after this step
+            return a, b
+    return np.nan, np.nan
+
+
+@compiled
+def _overlap(logit: Floats, label: Floats, weight: Floats, ahead: int) -> bool:
+    """Whether some row of class `ahead` has a higher logit than some row of the other class."""
+    first, last = 0, len(logit) - 1
+    while weight[first] == 0 or label[first] != ahead:
+        first += 1
+    while weight[last] == 0 or label[last] == ahead:
+        last -= 1
+    return bool(logit[first] > logit[last])
+
+
+@compiled
+def _score(
+    logit: Floats,
+    label: Floats,
+    risk: Floats,
+    loss: Floats,
+    patient: Integers,
+    ties: Integers,
+    weights: NDArray[np.uint8],
+    reference_odds: float,
+    start_a: float,
+    start_b: float,
+) -> Floats:
+    rows = len(logit)
+    result = np.full((len(METRICS), len(weights)), np.nan)
+    weight = np.empty(rows)
+    above = np.zeros(rows + 1, np.int64)  # the weight of the rows ranked before each row
+    for replicate in range(len(weights)):
+        total = 0
+        for i in range(rows):
+            count = weights[replicate, patient[i]]
+            weight[i] = count
+            total += count
+            above[i + 1] = total
+        positives = 0.0
+        for i in range(rows):
+            positives += weight[i] * label[i]
+        negatives = total - positives
+        if positives == 0 or negatives == 0:
+            continue
+
+        cost = positives / negatives / reference_odds  # of a false positive, at the reference prevalence
+        found = discordant = precision = 0.0
+        for run in range(len(ties)):
+            start, end = ties[run, 0], ties[run, 1]
+            here = 0.0
+            for i in range(start, end):
+                here += weight[i] * label[i]
+            false_before = above[start] - found
+            found += here
+            false_after = above[end] - found
+            discordant += here * (false_before + false_after) / 2
+            precision += here * found / (found + cost * false_after + 1e-300)
+        result[AUROC, replicate] = 1 - discordant / (positives * negatives)
+        result[AUPRC, replicate] = precision / positives
+
+        a, b = _recalibrate(logit, label, weight, start_a, start_b)
+        error = total_loss = expected = 0.0
+        for i in range(rows):
+            error += weight[i] * abs(_sigmoid(a + b * logit[i]) - risk[i])
+            total_loss += weight[i] * loss[i]
+            expected += weight[i] * risk[i]
+        result[ACE, replicate] = np.nan if np.isnan(a) else error / total
+        result[LOG_LOSS, replicate] = total_loss / total
+        result[RATIO, replicate] = positives / expected
+        # Without overlap the refitted risks have a limit, and so has ACE, but the line itself has none.
+        if _overlap(logit, label, weight, 0) and _overlap(logit, label, weight, 1):
+            result[SLOPE, replicate] = b
+            result[INTERCEPT, replicate] = a
+    return result

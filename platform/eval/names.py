@@ -1,0 +1,71 @@
+"""What tasks, models and metrics are called, and how each model is drawn."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..train.catalogue import MODELS
+
+TASK_TITLES = {
+    "mortality": "Hospital mortality",
+    "long_stay": "Long stay",
+    "readmission": "30-day readmission",
+    "icu": "ICU admission",
+}
+METRIC_TITLES = {
+    "auroc": "AUROC",
+    "auprc": "Calibrated AUPRC",
+    "ace": "ACE",
+    "log_loss": "Log loss",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+    "calibration_ratio": "Observed / expected",
+}
+ENCODER_TITLES = {"gru": "GRU", "transformer": "transformer"}
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    marker: str
+    line: str
+
+
+# Colours from the palettes of Okabe and Ito and of Paul Tol. Ten cannot all differ for every reader, so markers do.
+LOOKS = {
+    "count_lr": Look("#000000", "o", "-"),
+    "clmbr_gru_lr": Look("#0072B2", "s", "-"),
+    "clmbr_transformer_lr": Look("#D55E00", "D", "-"),
+    "ete_gru": Look("#56B4E9", "^", "--"),
+    "ete_transformer": Look("#E69F00", "v", "--"),
+    "count_lr_oracle": Look("#009E73", "*", ":"),
+    "count_gbm": Look("#777777", "P", "-."),
+    "count_gbm_oracle": Look("#999933", "h", ":"),
+    "clmbr_gru_gbm": Look("#332288", "X", "-."),
+    "clmbr_transformer_gbm": Look("#CC79A7", "p", "-."),
+}
+
+
+def task_title(task: str) -> str:
+    return TASK_TITLES.get(task, task)
+
+
+def model_title(model: str) -> str:
+    return MODELS[model].title if model in MODELS else model
+
+
+def oracle_of(model: str) -> str | None:
+    return MODELS[model].oracle_of if model in MODELS else None
+
+
+def in_order(models: Iterable[str]) -> list[str]:
+    """The catalogue's models in its order, then a user's own by name."""
+    present = set(models)
+    return [model for model in MODELS if model in present] + sorted(present - set(MODELS))
+
+
+def looks(models: Iterable[str]) -> dict[str, Look]:
+    """A user's own models take the looks that the catalogue's leave free."""
+    ordered = in_order(models)
+    spare = [look for model, look in LOOKS.items() if model not in ordered] or [Look("#882255", "<", "--")]
+    own = [model for model in ordered if model not in LOOKS]
+    return {model: LOOKS.get(model) or spare[own.index(model) % len(spare)] for model in ordered}

@@ -1,0 +1,50 @@
+"""Which counts to hide so that no small one is shown, or follows from a sum by subtraction."""
+
+from collections.abc import Hashable, Iterable
+
+AVOID = 10**12  # added to the cost of hiding a count that readers need more than its neighbours
+
+
+class Ledger:
+    """Counts under keys, and the sums that tie them together, across any number of tables."""
+
+    def __init__(self, min_cell: int) -> None:
+        self.min_cell = min_cell
+        self.counts: dict[Hashable, int] = {}
+        self.costs: dict[Hashable, int] = {}
+        self.sums: list[tuple[Hashable, list[Hashable]]] = []
+
+    def add(self, key: Hashable, count: int, *, needed: bool = False) -> None:
+        self.counts[key] = int(count)
+        self.costs[key] = int(count) + AVOID * needed
+
+    def tie(self, total: Hashable, parts: Iterable[Hashable]) -> None:
+        """Record that `total` holds the disjoint `parts`, and perhaps a remainder that no table shows."""
+        listed = [part for part in parts if part in self.counts]
+        if total not in self.counts or not listed:
+            return
+        remainder = self.counts[total] - sum(self.counts[part] for part in listed)
+        if 0 <= remainder < self.min_cell:  # a larger remainder masks the parts by itself
+            unshown = ("remainder", len(self.sums))
+            self.add(unshown, remainder)
+            self.sums.append((total, [*listed, unshown]))
+
+    def small(self, count: int) -> bool:
+        return 0 < count < self.min_cell
+
+    def hidden(self) -> set[Hashable]:
+        """The small counts, and then the cheapest others until no sum gives a hidden count or a small total away."""
+        hidden = {key for key, count in self.counts.items() if self.small(count)}
+        before = -1
+        while before < len(hidden):
+            before = len(hidden)
+            for total, parts in self.sums:
+                unknown = [part for part in parts if part in hidden]
+                if total in hidden:
+                    exposed = not unknown
+                else:
+                    exposed = len(unknown) == 1 or self.small(sum(self.counts[part] for part in unknown))
+                if exposed:
+                    shown = [key for key in (*parts, total) if key not in hidden and self.counts[key]]
+                    hidden.add(min(shown, key=self.costs.__getitem__))
+        return hidden
