@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator
+
+from .settings import listed
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,13 @@ class Span:
         return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
 
 
-YearGroup = Annotated[Span, BeforeValidator(Span.parse), PlainSerializer(str)]
+YearGroup = Annotated[Span, PlainValidator(Span.parse), PlainSerializer(str)]
 
 
 @dataclass(frozen=True)
 class Years:
     id: YearGroup
-    ood: tuple[YearGroup, ...]
+    ood: Annotated[tuple[YearGroup, ...], BeforeValidator(listed)]
 
     def __post_init__(self) -> None:
         if not self.ood:

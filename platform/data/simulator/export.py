@@ -16,7 +16,7 @@ from ...errors import InputError
 from . import tables, vocabulary
 from .events import draw_record
 from .patients import draw_patients
-from .schema import COLUMNS, schema
+from .schema import TABLES, schema
 from .settings import Simulation
 from .stays import draw_stays
 
@@ -33,7 +33,7 @@ def simulate(settings: Simulation, out: Path, progress: Callable[[int], None] | 
     recoding = "recoding" in settings.shifts
     chunk = min(CHUNK_PATIENTS, int(CHUNK_EVENTS / (settings.days * settings.codes)))
     with ExitStack() as stack:
-        files = {name: _File(out / f"{name}.{settings.format}", schema(name), stack) for name in COLUMNS}
+        files = {name: _File(out / f"{name}.{settings.format}", schema(name), stack) for name in TABLES}
         risk = {"subject_id": pa.int64(), "task": pa.string(), "prediction_time": pa.timestamp("us"), "risk": "float64"}
         files["true_risk"] = _File(out / "true_risk.parquet", pa.schema(risk), stack)
         for name, rows in tables.reference_tables(recoding).items():

@@ -1,0 +1,138 @@
+"""Each command, as a function."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from . import study as studies
+from .cluster import RayBackend
+from .data.simulator.settings import Simulation
+from .errors import InputError, RunError
+from .stages import graph
+from .stages.run import Run
+from .store import Place, Store
+from .study import Study
+from .terminal import Terminal
+from .tracking import Tracker
+
+Location = str | os.PathLike[str]
+
+DEMO_HOSPITAL = Simulation(patients=8000, days=15, codes=10, prevalence=4, format="parquet")
+
+
+@dataclass(frozen=True)
+class Result:
+    out: str
+    timings: pd.DataFrame  # the stages that were run or found in the store
+    notes: list[str]
+    metrics: pd.DataFrame | None  # None where the run ended before that stage
+
+
+def run(
+    study: Location | Mapping[str, Any],
+    out: Location,
+    *,
+    overrides: Sequence[str] = (),
+    until: str = "report",
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Run a study, given as a file or as the mapping that a file would hold. `overrides` are `key=value` texts."""
+    if until not in graph.STAGES:
+        raise InputError(f"--until: there is no stage {until!r}. Choose among {', '.join(graph.STAGES)}.")
+    settings = (
+        studies.build(study, overrides) if isinstance(study, Mapping) else studies.load(Place.of(study), overrides)
+    )
+    place, terminal = Place.of(out), Terminal(quiet)
+    if place.info().is_file:
+        raise InputError(f"--out: {place} is a file. Name a folder.")
+    if dry_run:
+        this = Run(settings, place, RayBackend(settings.resources, place), Terminal(quiet=True), Tracker(), dry=True)
+        timings = graph.execute(this, until)
+        terminal.table(graph.planned_stages(timings, until))
+        terminal.table(graph.planned_trials(this))
+        return Result(place.uri, timings, this.notes, None)
+
+    with _running(settings, place, terminal, Tracker.for_results(place, terminal.say)) as this:
+        timings = graph.execute(this, until)
+    measured = this.results.get("metrics.csv")
+    result = Result(place.uri, timings, this.notes, (measured / "metrics.parquet").read_frame() if measured else None)
+    _summarise(this, result)
+    return result
+
+
+def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: Any) -> None:
+    """Write a synthetic OMOP export into a new or empty folder. `settings` are those of `Simulation`."""
+    from .data.simulator import export
+
+    simulation = Simulation(patients, **settings)
+    with Terminal(quiet).progress("simulating patients", patients) as advance:
+        export.simulate(simulation, Path(out), advance)
+
+
+def demo(
+    out: Location = "ehrshift-demo", *, full: bool = False, overrides: Sequence[str] = (), quiet: bool = False
+) -> Result:
+    """Simulate a small hospital and run the whole study on it. `full` adds the LightGBM models."""
+    Terminal(quiet).say(
+        f"A synthetic hospital of {DEMO_HOSPITAL.patients:,} patients. The odds of its rare outcomes are raised "
+        f"{DEMO_HOSPITAL.prevalence:g}-fold, so that so few patients give useful intervals."
+    )
+    if not Place.of(out).local:
+        raise InputError(f"--out: the demo needs a local folder, and {out} is none.")
+    export = Store(Place.of(out) / "store").artifact("simulation", 1, settings=DEMO_HOSPITAL)
+    if not export.done:
+        export.place.delete()
+        simulate((export / "omop").uri, quiet=quiet, **asdict(DEMO_HOSPITAL))
+        export.commit()
+    settings = studies.read(Place.of(Path(__file__).with_name("demo.yaml")))
+    settings["data"] = {"path": (export / "omop").uri}
+    if full:
+        settings["models"] += ["count_gbm", "count_gbm_oracle", "clmbr_gru_gbm", "clmbr_transformer_gbm"]
+    return run(settings, out, overrides=overrides, quiet=quiet)
+
+
+@contextmanager
+def _running(study: Study, out: Place, terminal: Terminal, tracker: Tracker) -> Iterator[Run]:
+    log = Path(out.path if out.local else tempfile.gettempdir(), "ray.log")
+    status = "FAILED"
+    try:
+        with terminal.chatter_to(log), RayBackend(study.resources, out) as backend:
+            yield Run(study, out, backend, terminal, tracker)
+        status = "FINISHED"
+    except RunError as error:
+        raise RunError(
+            f"{error}\nThe details are in {log}. Finished work is kept, and the same command resumes."
+        ) from error
+    finally:
+        tracker.close(status)
+
+
+def _summarise(this: Run, result: Result) -> None:
+    say = this.terminal.say
+    if result.metrics is not None:
+        groups = [str(group) for group in this.study.years.groups]
+        shown = result.metrics.query("metric == 'auroc' and years in @groups and not model.str.endswith('_oracle')")
+        text = [
+            f"{r.estimate:.3f} ({r.lower:.2f}-{r.upper:.2f})" if pd.notna(r.estimate) else "too few"
+            for r in shown.itertuples()
+        ]
+        table = shown.assign(text=text).pivot_table("text", ["task", "model"], "years", aggfunc="first", sort=False)
+        say(
+            f"\nAUROC on test patients, with 95% intervals{' (synthetic data)' * this.tracker.provenance['synthetic']}",
+            "bold",
+        )
+        this.terminal.table(table.reindex(columns=groups).reset_index())
+    say(f"\nResults  {result.out}")
+    if "report.html" in this.results:
+        say(f"Report   {this.out / 'report.html'}")
+    if this.tracker.parent and (uri := this.tracker.uri):
+        local = f"MLFLOW_DISABLE_TELEMETRY=true mlflow server --workers 1 --backend-store-uri {shlex.quote(uri)}"
+        say(f"MLflow   {local if uri.startswith('sqlite:') else 'the server at MLFLOW_TRACKING_URI'}")

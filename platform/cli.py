@@ -1,0 +1,80 @@
+"""The command line. Each command imports the API when it is called, so that `--help` answers at once."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from .errors import InputError, RunError
+
+app = typer.Typer(
+    help="Measure how clinical prediction models decay over the years, with and without an EHR foundation model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they can print local variables, which here are patients' rows
+)
+
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the study.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[str, Option(metavar="DIR", help="The results folder.")] = "ehrshift-demo",
+    full: Annotated[bool, Option("--full", help="Add the LightGBM models.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Simulate a hospital and run the whole study."""
+    from . import api
+
+    api.demo(out, full=full, overrides=overrides or ())
+
+
+@app.command()
+def simulate(
+    patients: Annotated[int, Option(help="How many patients.")],
+    out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
+    seed: int = 0,
+    days: Annotated[float, Option(help="Mean recorded days a patient.")] = 39,
+    codes: Annotated[float, Option(help="Mean codes a day.")] = 26,
+    prevalence: Annotated[float, Option(help="A factor on the odds of the rare outcomes.")] = 1,
+    shifts: Annotated[str, Option(help="The shifts to plant, with commas between them, or 'none'.")] = (
+        "recoding,case_mix,discharge_practice,icu_surge"
+    ),
+    fatal_code: Annotated[bool, Option("--fatal-code", help="Plant a diagnosis that leaks death.")] = False,
+    format: Annotated[str, Option(help="csv, csv.gz or parquet.")] = "csv",
+) -> None:
+    """Write a synthetic OMOP export."""
+    from . import api
+
+    planted = () if shifts == "none" else tuple(shift.strip() for shift in shifts.split(","))
+    settings = {"days": days, "codes": codes, "prevalence": prevalence, "fatal_code": fatal_code, "format": format}
+    api.simulate(out, patients, quiet=False, seed=seed, shifts=planted, **settings)
+    typer.echo(f"{patients:,} synthetic patients are in {out}")
+
+
+@app.command()
+def run(
+    study: Annotated[str, Argument(help="The study file.")],
+    out: Annotated[str, Option(metavar="DIR", help="The results folder. A second run into it reuses the first.")],
+    overrides: Overrides = None,
+    until: Annotated[
+        str, Option(metavar="STAGE", help="events, cohort, features, encoders, predictions, metrics or report.")
+    ] = "report",
+    dry_run: Annotated[bool, Option("--dry-run", help="List the stages and trials, and run nothing.")] = False,
+) -> None:
+    """Run a study."""
+    from . import api
+
+    api.run(study, out, overrides=overrides or (), until=until, dry_run=dry_run)
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+    except (RunError, OSError) as error:
+        typer.echo(f"Failed: {error}", err=True)
+        sys.exit(1)

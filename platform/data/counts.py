@@ -1,0 +1,117 @@
+"""Count features: which tokens a row's patient had, in each of four time bins before the prediction time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from ..compiled import compiled
+from ..store import Artifact
+from .cohort import age
+from .events import shard_of
+from .ontology import as_lists, from_lists
+from .tokens import DAY, Tokens, last_of, locate, micros
+
+BINS = ("day 0", "days 1-7", "days 8-30", "31 days or more")
+BIN = "\x1e"  # joins a token to its time bin
+POINT = ["subject_id", "prediction_time"]
+
+
+def points_by_shard(points: pd.DataFrame, shards: int) -> list[pd.DataFrame]:
+    """Each shard's rows, in their order and with their index."""
+    parts = dict(list(points.groupby(shard_of(points.subject_id.to_numpy(), shards))))
+    return [parts.get(shard, points[:0]) for shard in range(shards)]
+
+
+def write(events: Artifact, ranges: Artifact, shard: int, wanted: Mapping[Artifact, pd.DataFrame]) -> None:
+    """Write one shard of each wanted artifact: every feature of its points, unpruned, with the features' names."""
+    ends = last_of(pd.concat(wanted.values()))
+    tokens = Tokens.read(events, shard, (ranges / "ranges.parquet").read_frame(), ends)
+    births = events.shard(shard, "persons.parquet").read_frame().set_index("subject_id")
+    for out, points in wanted.items():
+        times = micros(points.prediction_time).copy()
+        starts, stops = locate(tokens.subject, tokens.time, points.subject_id.to_numpy(), times)
+        ends_of_rows, features = _mark(tokens.time, tokens.token, len(tokens.names), starts, stops, times)
+        column, used = pd.factorize(features)
+        names = tokens.names[used // len(BINS)] + BIN + pd.Index(BINS, dtype="str")[used % len(BINS)]
+        clinical = sparse.csr_array((np.ones(len(column), bool), column, ends_of_rows), (len(points), len(used)))
+
+        years = age(births.birth.reindex(points.subject_id).set_axis(points.index), points.prediction_time)
+        bands = pd.get_dummies((years // 5 * 5).astype("Int64"), dtype=bool)
+        names = names.append(pd.Index([f"AGE//{first}-{first + 4}" for first in bands.columns], dtype="str"))
+        matrix = sparse.hstack([clinical, sparse.csr_array(bands.to_numpy(bool))], format="csr")
+        out.shard(shard).write_table(pa.table({"features": as_lists(matrix)}))
+        out.shard(shard, "names.parquet").write_table(pa.table({"name": pa.array(names, pa.string())}))
+
+
+@compiled
+def _mark(
+    time: np.ndarray, token: np.ndarray, width: int, starts: np.ndarray, stops: np.ndarray, times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows sorted by patient and time, as CSR. A row scans its last 31 days; older events are passed only once."""
+    ends = np.zeros(len(times) + 1, np.int64)
+    features = np.empty(1 << 16, np.int32)
+    last_row = np.full(4 * width, -1)  # the row that last had each feature
+    old, old_of = np.empty(width, np.int32), np.full(width, -1)  # a patient's tokens of 31 days or more; whose they are
+    size = olds = cursor = 0
+    patient = -1
+    for row in range(len(times)):
+        if stops[row] > starts[row]:
+            if starts[row] != patient:
+                patient, cursor, olds = starts[row], starts[row], 0
+            while cursor < stops[row] and times[row] - time[cursor] >= 31 * DAY:
+                if old_of[token[cursor]] != patient:
+                    old_of[token[cursor]], old[olds] = patient, token[cursor]
+                    olds += 1
+                cursor += 1
+            while size + olds + min(stops[row] - cursor, 3 * width) > len(features):
+                features = np.concatenate((features, features))
+            features[size : size + olds] = 4 * old[:olds] + 3
+            size += olds
+            for event in range(cursor, stops[row]):
+                ago = times[row] - time[event]
+                feature = 4 * token[event] + (ago >= DAY) + (ago >= 8 * DAY)
+                if last_row[feature] != row:
+                    last_row[feature], features[size] = row, feature
+                    size += 1
+        ends[row + 1] = size
+    return ends, features[:size]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The stored features of some points. Masks and results follow the order of `points`."""
+
+    artifact: Artifact
+    points: pd.DataFrame
+
+    def shards(self, mask: np.ndarray) -> Iterator[tuple[np.ndarray, sparse.csr_array, pd.Index]]:
+        """Shard by shard: the positions of the masked rows, their features, and the features' names."""
+        parts = points_by_shard(self.points.reset_index(drop=True), self.artifact.facts["shards"])
+        for shard, part in enumerate(parts):
+            rows = part.index.to_numpy()
+            if mask[rows].any():
+                names = pd.Index(self.artifact.shard(shard, "names.parquet").read_frame().name)
+                matrix = from_lists(self.artifact.shard(shard).read_table()["features"], len(names))
+                yield rows[mask[rows]], matrix[mask[rows]], names
+
+    def fit(self, mask: np.ndarray, min_rows: int) -> pd.Index:
+        """The features that at least `min_rows` of the masked rows have."""
+        seen = [pd.Series(np.bincount(m.indices, minlength=len(names)), names) for _, m, names in self.shards(mask)]
+        rows = pd.concat(part[part > 0] for part in seen).groupby(level=0).sum()
+        return rows.index[rows >= min_rows]
+
+    def blocks(self, mask: np.ndarray, features: pd.Index) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
+        """Shard by shard: the positions of the masked rows, and their values of `features`."""
+        for rows, matrix, names in self.shards(mask):
+            column = features.get_indexer(names).astype(np.int32)
+            kept = matrix[:, np.flatnonzero(column >= 0)]
+            values = (np.ones(kept.nnz), column[column >= 0][kept.indices], kept.indptr)
+            yield rows, sparse.csr_array(values, (len(rows), len(features))).sorted_indices()
+
+    def transform(self, mask: np.ndarray, features: pd.Index) -> sparse.csr_array:
+        rows, blocks = zip(*self.blocks(mask, features), strict=True)
+        return sparse.vstack(blocks, format="csr")[np.argsort(np.concatenate(rows))]

@@ -1,0 +1,49 @@
+"""Tells an export's format by its layout, and finds its files."""
+
+import re
+
+from ..errors import InputError
+from ..store import Place
+from . import meds, omop
+from .files import list_files
+from .reader import Export
+from .settings import DataSettings
+
+# Each reader, with the table by which its exports are known.
+READERS = ((omop.READER, "person"), (meds.READER, "data"))
+
+_TABLE_LIKE = re.compile(rf"(^|[^a-z])({'|'.join(omop.PATIENT_TABLES)})(?![a-z]|_period|_id)", re.I)
+_ARCHIVE = re.compile(r"\.(xlsx?|zip|7z|xz|tar|tgz|json|jsonl|sas7bdat|rds|feather|arrow|avro|orc)(\.gz)?$", re.I)
+
+
+def find_export(settings: DataSettings) -> Export:
+    root = Place.of(settings.path)
+    files = list_files(root, "data.path")
+    for reader, sign in READERS:
+        tables, vocabulary = reader.find(files)
+        if sign in tables:
+            break
+    else:
+        raise InputError(
+            f"data.path: {root} is not an OMOP export (a folder with a person table) or a MEDS one (a folder with "
+            f"data/*.parquet). It holds: {', '.join(file.name for file in files[:8]) or 'no files'}."
+        )
+    if settings.vocabulary:
+        _, more = reader.find(list_files(Place.of(settings.vocabulary), "data.vocabulary"))
+        if not more:
+            raise InputError(
+                f"data.vocabulary: {settings.vocabulary} holds no {reader.name} vocabulary. "
+                "Name the folder with CONCEPT.csv and CONCEPT_ANCESTOR.csv, or with codes.parquet."
+            )
+        vocabulary = {
+            t: tuple(dict.fromkeys((*more.get(t, ()), *vocabulary.get(t, ())))) for t in {**vocabulary, **more}
+        }
+
+    taken = {file.name for parts in (*tables.values(), *vocabulary.values()) for file in parts}
+    unread = []
+    for file in files:
+        if reader is omop.READER and file.name not in taken and (match := _TABLE_LIKE.search(file.name)):
+            if match[2].lower() not in tables and _ARCHIVE.search(file.name):
+                raise InputError(f"{file.place} is in a format that is not read. Save it as CSV, TSV or Parquet.")
+            unread.append(file.name)
+    return Export(reader, tables, vocabulary, tuple(unread))

@@ -1,0 +1,203 @@
+"""The OMOP reader: which files are which tables, and what is taken from each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError
+from . import cdm
+from .files import SUFFIX, Column, File, Schema, read
+from .reader import Links, Reader, Tables
+from .settings import DataSettings, Notation
+from .sql import script
+
+# table -> (the stem of its column names, the stem of its date columns)
+CLINICAL = {
+    "condition_occurrence": ("condition", "condition_start"),
+    "procedure_occurrence": ("procedure", "procedure"),
+    "drug_exposure": ("drug", "drug_exposure_start"),
+    "device_exposure": ("device", "device_exposure_start"),
+    "measurement": ("measurement", "measurement"),
+    "observation": ("observation", "observation"),
+}
+PATIENT_TABLES = ("person", "death", "visit_occurrence", "visit_detail", *CLINICAL)
+VOCABULARY_TABLES = ("concept", "concept_ancestor", "concept_relationship", "care_site", "cdm_source")
+SELF_DESCRIBING = "^(?:ICD|ATC$)"  # vocabularies whose codes spell out their ancestors
+
+_NAME = re.compile(
+    rf"(?:(.*)[_.\- ])?({'|'.join(PATIENT_TABLES + VOCABULARY_TABLES)})([_.\- ]?(?:part[_-]?)?\d[\d_-]*)?"
+)
+
+
+def find(files: list[File]) -> tuple[Tables, Tables]:
+    """A table is a file, numbered files or a folder of parts, under its name in any case and after any prefix."""
+    spellings: dict[str, dict[tuple[str, ...], list[File]]] = defaultdict(lambda: defaultdict(list))
+    for file in files:
+        if suffix := SUFFIX.search(file.name):
+            parts = file.name[: suffix.start()].lower().split("/")
+            for depth in reversed(range(len(parts))):
+                if match := _NAME.fullmatch(SUFFIX.sub("", parts[depth])):
+                    form = "/" if depth < len(parts) - 1 else suffix[0].lower() + ("#" if match[3] else "")
+                    spellings[match[2]][match[1] or "", "/".join(parts[:depth]), form].append(file)
+                    break
+    # A prefix is the export's own when `person` has it too: `cause_of_death.csv` beside `person.csv` is no death table.
+    prefixes = {prefix for prefix, _, _ in spellings.get("person", ())}
+    prefixes = {""} if "" in prefixes else prefixes | {""}
+    tables = {}
+    for table in PATIENT_TABLES:
+        found = [parts for (prefix, *_), parts in spellings[table].items() if prefix in prefixes or _numbered(prefix)]
+        if len(found) > 1:
+            raise InputError(
+                f"{found[0][0].place} and {found[1][0].place} both look like the table {table}. "
+                f"Remove one or, if they are parts of it, put them in a folder named {table}."
+            )
+        if found:
+            tables[table] = tuple(found[0])
+    # Local concepts often come in a file of their own beside Athena's, so all spellings count.
+    vocabulary = {t: tuple(f for parts in spellings[t].values() for f in parts) for t in VOCABULARY_TABLES}
+    return tables, {table: parts for table, parts in vocabulary.items() if parts}
+
+
+def _numbered(prefix: str) -> bool:
+    return re.fullmatch(r"\d+[a-z]?", prefix) is not None
+
+
+def _schema(table: str, required: str, **columns: Column) -> Schema:
+    """`required` lists columns with spaces between them, and alternatives with a bar."""
+    groups = tuple(tuple(group.split("|")) for group in required.split())
+    return Schema(columns, groups, (cdm.columns(table), cdm.columns(table, "5.3")))
+
+
+def _integer(*names: str) -> Column:
+    return Column("integer", names)
+
+
+def _text(*names: str) -> Column:
+    return Column("text", names)
+
+
+def _when(name: str, stem: str) -> dict[str, Column]:
+    return {f"{name}_date": Column("time", (f"{stem}_date",)), f"{name}_time": Column("time", (f"{stem}_datetime",))}
+
+
+def schemas(settings: DataSettings) -> Mapping[str, Schema]:
+    subject, visit = _integer("person_id"), _integer("visit_occurrence_id")
+    tables = {
+        "person": _schema(
+            "person",
+            "subject_id year_of_birth|birth_datetime",
+            subject_id=subject,
+            birth_datetime=Column("time"),
+            person_source_value=_text(),
+            **{f"{part}_of_birth": _integer() for part in ("year", "month", "day")},
+            **{f"{trait}_concept_id": _integer() for trait in ("gender", "race", "ethnicity")},
+            **{f"{trait}_source_value": _text() for trait in ("gender", "race", "ethnicity")},
+        ),
+        "death": _schema("death", "subject_id start_date|start_time", subject_id=subject, **_when("start", "death")),
+        "visit_occurrence": _schema(
+            "visit_occurrence",
+            "subject_id concept start_date|start_time end_date|end_time",
+            subject_id=subject,
+            visit_id=visit,
+            concept=_integer("visit_concept_id"),
+            type=_integer("visit_type_concept_id"),
+            destination=_integer("discharged_to_concept_id", "discharge_to_concept_id"),
+            destination_text=_text("discharged_to_source_value", "discharge_to_source_value"),
+            **_when("start", "visit_start"),
+            **_when("end", "visit_end"),
+        ),
+        "visit_detail": _schema(
+            "visit_detail",
+            "subject_id start_date|start_time",
+            subject_id=subject,
+            concept=_integer("visit_detail_concept_id"),
+            care_site_id=_integer(),
+            source_value=_text("visit_detail_source_value"),
+            **_when("start", "visit_detail_start"),
+            **_when("end", "visit_detail_end"),
+        ),
+    }
+    results = {
+        "value": Column("number", ("value_as_number",)),
+        "low": Column("number", ("range_low",)),
+        "high": Column("number", ("range_high",)),
+        "value_as_concept_id": _integer(),
+        "value_as_string": _text(),
+        "value_source_value": _text(),
+    }
+    for table, (stem, when) in CLINICAL.items():
+        tables[table] = _schema(
+            table,
+            "subject_id start_date|start_time concept|source_concept|source_value",
+            subject_id=subject,
+            visit_id=visit,
+            concept=_integer(f"{stem}_concept_id"),
+            source_concept=_integer(f"{stem}_source_concept_id"),
+            source_value=_text(f"{stem}_source_value"),
+            type=_integer(f"{stem}_type_concept_id"),
+            **_when("start", when),
+            **(results if table in ("measurement", "observation") else {}),
+        )
+    return tables
+
+
+def _script(settings: DataSettings) -> str:
+    tables = (f"SELECT '{t}' AS source, '{stem.upper()}' AS domain, * FROM {t}" for t, (stem, _) in CLINICAL.items())
+    return f"CREATE VIEW clinical AS {' UNION ALL BY NAME '.join(tables)};" + script("omop")
+
+
+_VOCABULARY = {
+    "concept": {"concept_id": _integer(), "concept_name": _text(), "vocabulary_id": _text(), "concept_code": _text()},
+    "concept_ancestor": {"descendant_concept_id": _integer(), "ancestor_concept_id": _integer()},
+    "concept_relationship": {"concept_id_1": _integer(), "concept_id_2": _integer(), "relationship_id": _text()},
+    "care_site": {"care_site_id": _integer(), "care_site_name": _text()},
+}
+
+
+def look_up(vocabulary: Tables, table: str, ids: pd.Index, notation: Notation) -> pd.DataFrame:
+    """The rows of a vocabulary table for some ids. The others pass through memory a batch at a time."""
+    key, *_ = columns = _VOCABULARY[table]
+    schema = _schema(table, key if table in ("concept", "care_site") else " ".join(columns), **columns)
+    wanted = pa.array(ids, pa.int64())
+    batches = read(vocabulary.get(table, ()) if len(ids) else (), schema, notation)
+    kept = pa.concat_tables([schema.empty(), *(batch.filter(pc.is_in(batch[key], wanted)) for batch in batches)])
+    return kept.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+
+
+def is_synthetic(vocabulary: Tables, notation: Notation) -> bool:
+    schema = _schema("cdm_source", "", cdm_source_name=_text())
+    batches = read(vocabulary.get("cdm_source", ()), schema, notation)
+    return any("ehrshift simulator" in batch["cdm_source_name"].to_pylist() for batch in batches)
+
+
+def links(vocabulary: Tables, codes: pd.Index, notation: Notation) -> Links:
+    used = codes.to_series().str.extract(r"^(?!GENDER|RACE|ETHNICITY)[A-Z]+//(-?\d+)$")[0].dropna().astype("int64")
+    ids = pd.Index(used.unique())
+    concepts = look_up(vocabulary, "concept", ids, notation).drop_duplicates("concept_id").set_index("concept_id")
+    maps = look_up(vocabulary, "concept_relationship", ids, notation).query("relationship_id == 'Maps to'")
+    pairs = [maps.iloc[:, :2].set_axis(["child", "parent"], axis=1).dropna()]
+    wanted, seen = ids.union(pairs[0].parent.unique()), ids[:0]
+    while len(wanted):  # the second pass finds how the ancestors relate; a whole closure needs no third
+        rows = look_up(vocabulary, "concept_ancestor", wanted, notation).dropna()
+        pairs.append(rows.set_axis(["child", "parent"], axis=1))
+        seen = seen.union(wanted)
+        wanted = pd.Index(pairs[-1].parent.unique()).difference(seen)
+    edges = pd.concat(pairs).query("child != parent and parent != 0")
+
+    spelt = concepts[concepts.vocabulary_id.str.contains(SELF_DESCRIBING, na=False) & concepts.concept_code.notna()]
+    spelt_names = spelt.vocabulary_id + "/" + spelt.concept_code
+    placed = used[used.isin(edges.child) | used.isin(spelt.index)]
+    parents = pd.concat(
+        [
+            "OMOP/" + edges.astype("str"),
+            pd.DataFrame({"child": "OMOP/" + spelt.index.astype("str"), "parent": spelt_names.to_numpy()}),
+        ]
+    )
+    return Links(parents, "OMOP/" + placed.astype("str"), used.map(concepts.concept_name).dropna())
+
+
+READER = Reader("OMOP", find, schemas, _script, links, ("9201", "262", "8717"), ("32037", "581379"))

@@ -1,0 +1,97 @@
+"""The study file's settings for data, cohort and features."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+MAX_EVENTS_A_PATIENT = 10_000_000
+MAX_SHARDS = 50_000
+MAX_CONTEXT = 50_000
+MAX_NODES = 1_000_000
+
+BUILT_IN_TASKS = ("mortality", "long_stay", "readmission", "icu")
+
+
+def listed(value: object) -> object:
+    """Let one value stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Concepts = Annotated[tuple[int, ...], BeforeValidator(listed)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Count = Annotated[int, Field(ge=1)]
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How text files write what cannot be told from the text itself."""
+
+    date_format: tuple[str, ...] = ()
+    decimal: str = "."
+
+
+@dataclass(frozen=True)
+class MedsCodes:
+    """What marks things in MEDS data. A name matches that code, and every code that continues it with `//`."""
+
+    discharge: Texts = ("HOSPITAL_DISCHARGE",)
+    emergency: Texts = ("ED_REGISTRATION", "Visit/ER")
+    billing: Texts = ("(^|/)(ICD|CPT|HCPCS|(MS-?|APR-?)?DRG)([-_]?(4|9|10|11)[-_]?[A-Z]*)?/",)  # regular expressions
+    race_column: str | None = None
+    ethnicity_column: str | None = None
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    path: str
+    vocabulary: str | None = None
+    year_offsets: str | None = None
+    availability: Literal["safe", "recorded"] = "safe"
+    codes: Literal["standard", "source"] = "standard"
+    timely_types: Concepts = ()
+    end: date | None = None
+    date_format: Texts = ()
+    decimal: Literal[".", ","] = "."
+    meds: MedsCodes = field(default_factory=MedsCodes)
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.date_format, self.decimal)
+
+
+@dataclass(frozen=True)
+class CohortSettings:
+    """`inpatient` and `icu` hold OMOP concept ids or MEDS codes; unset, they are the format's usual ones."""
+
+    inpatient: Texts | None = None
+    icu: Texts | None = None
+    icu_care_sites: Concepts = ()
+    icu_source_values: Texts = ()
+    admissions: Literal["all", "one"] = "all"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A built-in task, or one whose `labels` come from a MEDS label file and are known `horizon` days later."""
+
+    name: Annotated[str, Field(min_length=1, max_length=100)]
+    labels: str | None = None
+    horizon: Annotated[float, Field(ge=0, le=36_500)] = 0
+
+    def __post_init__(self) -> None:
+        if self.labels is None and self.name not in BUILT_IN_TASKS:
+            raise ValueError(f"choose among {', '.join(BUILT_IN_TASKS)}, or write {{name: {self.name}, labels: FILE}}")
+        if self.labels is None and self.horizon:
+            raise ValueError("a horizon belongs to a task with a label file")
+        if self.name == "all":
+            raise ValueError("the attrition table uses the name 'all'; choose another")
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    min_rows: Count = 25
+    min_patients: Count = 25
+    context: Annotated[int, Field(ge=2, le=MAX_CONTEXT)] = 4000
+    inputs: Literal["all", "paper"] = "all"

@@ -1,0 +1,107 @@
+"""Columns as users' files hold them, turned into typed columns. A value is parsed or refused, never lost."""
+
+from contextlib import suppress
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .settings import Notation
+from .sql import connect
+
+Kind = Literal["integer", "number", "time", "boolean", "text"]
+TYPES = {
+    "integer": pa.int64(),
+    "number": pa.float64(),
+    "time": pa.timestamp("us"),
+    "boolean": pa.bool_(),
+    "text": pa.string(),
+}
+MISSING = ("", "NULL", "NA", "N/A", "#N/A", "NAN", "NAT", "NONE", "\\N", "<NA>")
+UNAMBIGUOUS_DATES = tuple(
+    day + clock
+    for day in ("%Y-%m-%d", "%Y/%m/%d", "%d-%b-%Y", "%d %b %Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%d %B %Y")
+    for clock in ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", ":%H:%M:%S", " %I:%M:%S %p", " %I:%M %p")
+)
+
+# DuckDB's casts round 1.5 to an integer, read 03/08/18 as the year 3 and take PM for a time zone; hence the guards.
+_PARSERS = {
+    "integer": r"CASE WHEN regexp_full_match(v, '[+-]?\d+([.,]0)?|[+-]?\d+\.0*') THEN try_cast(split_part(replace(v, "
+    r"',', '.'), '.', 1) AS BIGINT) END",
+    "number": "CASE WHEN getvariable('mark') = '.' THEN try_cast(v AS DOUBLE) "
+    "WHEN NOT contains(v, '.') THEN try_cast(replace(v, ',', '.') AS DOUBLE) END",
+    "boolean": r"try_cast(regexp_replace(v, '^([01])\.0+$', '\1') AS BOOLEAN)",
+    "time": r"""CASE WHEN regexp_matches(v, '^\d{4}[-/]') AND upper(right(v, 2)) NOT IN ('AM', 'PM')
+                     THEN try_cast(v AS TIMESTAMP)
+                     WHEN regexp_full_match(v, '\d{8}|\d{14}') THEN try_strptime(v, ['%Y%m%d', '%Y%m%d%H%M%S'])
+                     WHEN regexp_matches(v, '\d{4}') THEN try_strptime(v, getvariable('unambiguous')) END""",
+}
+_REMEDIES = {
+    "integer": "is not a whole number. Export ids in full; a spreadsheet shortens long ones",
+    "number": "is not a number. If the files write decimal commas, set data.decimal: ','",
+    "boolean": "is not a label. Write 0 or 1, or true or false",
+    "time": "is not a date that reads only one way. Correct it, or give its form in data.date_format, "
+    "such as ['%d/%m/%Y', '%d/%m/%Y %H:%M']",
+}
+
+
+class BadValue(ValueError):
+    def __init__(self, row: int, value: object, kind: Kind) -> None:
+        super().__init__(f"{str(value)[:80]!r} {_REMEDIES[kind]}.")
+        self.row = row
+
+
+def typed(column: pa.ChunkedArray, kind: Kind, notation: Notation) -> pa.ChunkedArray:
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), TYPES[kind])])
+    if kind == "time" and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
+        wall_clock = pc.local_timestamp(column) if getattr(column.type, "tz", None) else column
+        return wall_clock.cast(TYPES[kind], safe=False)
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        if kind == "integer":  # a float that large has already lost its last digits
+            limit = 2.0 ** (53 if column.type == pa.float64() else 24)
+            _refuse(
+                column, pc.or_(pc.greater_equal(pc.abs(column), limit), pc.not_equal(pc.floor(column), column)), kind
+            )
+    if kind in ("integer", "number") and (pa.types.is_floating(column.type) or pa.types.is_signed_integer(column.type)):
+        return column.cast(TYPES[kind], safe=False)
+    if kind == "number" and pa.types.is_decimal(column.type):
+        return column.cast(TYPES[kind])
+    text = column.cast(pa.string())
+    if kind == "text":
+        text = pc.utf8_trim_whitespace(text)
+        return pc.if_else(pc.is_in(text, pa.array(["", "NULL", "\\N"])), None, text)
+    if not (kind == "number" and notation.decimal == ",") and not (kind == "time" and notation.date_format):
+        with suppress(pa.ArrowInvalid):
+            pc.drop_null(text[:100]).cast(TYPES[kind])  # a cast is slow to fail, so try a few values first
+            return text.cast(TYPES[kind])
+    return parse(text, kind, notation)
+
+
+def parse(text: pa.ChunkedArray, kind: Kind, notation: Notation) -> pa.ChunkedArray:
+    """Every spelling that is accepted. `typed` leaves only the strictly written columns to Arrow's faster cast."""
+    parser = _PARSERS[kind]
+    if kind == "time" and notation.date_format:
+        parser = f"coalesce(try_strptime(v, getvariable('stated')), {parser})"
+    distinct = pc.drop_null(pc.unique(text))
+    with connect(
+        raw=pa.table({"raw": distinct}),
+        mark=notation.decimal,
+        stated=notation.date_format,
+        unambiguous=UNAMBIGUOUS_DATES,
+        missing=MISSING,
+    ) as database:
+        parsed = database.sql(f"""
+            SELECT raw, {parser} AS value, value IS NULL AND NOT list_contains(getvariable('missing'), upper(v)) AS bad
+            FROM (SELECT raw, trim(raw, ' \t\u00a0') AS v FROM raw)
+        """).to_arrow_table()
+    position = pc.index_in(text, parsed["raw"].combine_chunks())
+    _refuse(text, parsed["bad"].take(position), kind)
+    return parsed["value"].take(position).cast(TYPES[kind])
+
+
+def _refuse(column: pa.ChunkedArray, bad: pa.ChunkedArray, kind: Kind) -> None:
+    row = pc.index(bad, True).as_py()
+    if row >= 0:
+        raise BadValue(row, column[row].as_py(), kind)

@@ -1,0 +1,84 @@
+"""An encoder's vocabulary: the nodes that enough training patients have, and how they hang together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from ..errors import InputError
+from ..store import Artifact, Place
+from . import settings as limits
+from .events import ALWAYS
+from .ontology import Ontology, as_lists, from_lists, incidence
+from .tokens import DAY, STATE, Tokens, code_of, micros
+
+_NOT_IN_PAPER = f"(?i)^(?:OBSERVATION|GENDER|SEX|RACE|ETHNICITY)/|{STATE}"
+
+
+def is_input(names: pd.Index, inputs: str) -> np.ndarray:
+    return np.asarray(~names.str.contains(_NOT_IN_PAPER) if inputs == "paper" else np.ones(len(names), bool))
+
+
+def expand(tokens: pd.Index, ontology: Ontology) -> tuple[sparse.csr_array, pd.Index]:
+    """The nodes that each token brings, and their names. A state is a node of its own, below its code."""
+    states = np.flatnonzero(tokens.str.contains(STATE, regex=False))
+    own = incidence(states, np.arange(len(states)), (len(tokens), len(states)))
+    nodes = sparse.hstack([ontology.nodes[ontology.names.get_indexer(code_of(tokens))], own], format="csr")
+    return nodes, ontology.names.append(tokens[states])
+
+
+def survey(
+    events: Artifact, shard: int, ranges: Artifact, ontology: Artifact, bounds: pd.DataFrame, inputs: str
+) -> tuple[pd.Series, np.ndarray]:
+    """How many patients of `bounds` have each node; and those who have two or more days to pretrain on."""
+    tokens = Tokens.read(events, shard, (ranges / "ranges.parquet").read_frame(), bounds)
+    kept = is_input(tokens.names, inputs)[tokens.token]
+    subject, time = tokens.subject[kept], tokens.time[kept]
+    patient, patients = pd.factorize(subject)
+    had = incidence(patient, tokens.token[kept], (len(patients), len(tokens.names)))
+    nodes, names = expand(tokens.names, Ontology.read(ontology / "ontology.parquet"))
+    counts = pd.Series(np.bincount((had @ nodes).indices, minlength=len(names)), names)
+
+    dated = time > micros(ALWAYS)
+    days = pd.Series(time[dated] // DAY).groupby(subject[dated]).agg(["min", "max"])
+    last = pd.Series(micros(bounds.start) // DAY, bounds.subject_id).reindex(days.index)
+    return counts[counts > 0], days.index[(days["max"] > days["min"]) & (days["max"] >= last)].to_numpy()
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    names: pd.Index
+    parents: sparse.csr_array  # (nodes, nodes); a node with none is a child of the root
+
+    @classmethod
+    def fit(cls, surveys: Sequence[pd.Series], ontology: Ontology, min_patients: int) -> "Vocabulary":
+        patients = pd.concat(surveys).groupby(level=0).sum()
+        names = pd.Index(patients.index[patients >= min_patients], dtype="str")
+        if len(names) > limits.MAX_NODES:
+            raise InputError(
+                f"features.min_patients: {min_patients} leaves a vocabulary of {len(names):,} nodes, and the limit is "
+                f"{limits.MAX_NODES:,}. Raise it."
+            )
+        closure = _restrict(*expand(names, ontology), names)
+        above = closure > closure.T  # drops the node itself, and the links that make a cycle
+        return cls(names, above > above @ above)
+
+    def transform(self, tokens: pd.Index, ontology: Ontology) -> sparse.csr_array:
+        """(tokens, nodes). A code outside the vocabulary still brings those of its ancestors that are in it."""
+        return _restrict(*expand(tokens, ontology), self.names)
+
+    def write(self, place: Place) -> None:
+        place.write_table(pa.table({"name": pa.array(self.names, pa.string()), "parents": as_lists(self.parents)}))
+
+    @classmethod
+    def read(cls, place: Place) -> "Vocabulary":
+        table = place.read_table()
+        return cls(pd.Index(table["name"].to_pandas()), from_lists(table["parents"], table.num_rows))
+
+
+def _restrict(nodes: sparse.csr_array, names: pd.Index, wanted: pd.Index) -> sparse.csr_array:
+    column = wanted.get_indexer(names)
+    return nodes @ incidence(np.flatnonzero(column >= 0), column[column >= 0], (len(names), len(wanted)))

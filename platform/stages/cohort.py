@@ -1,0 +1,106 @@
+"""The cohort stage: each task's rows, and which tasks can be fitted."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ..data import stays, tasks
+from ..data.calendar import Calendar
+from ..data.cohort import Cohort, learnable, why_not_fitted
+from ..data.events import read_persons
+from ..data.files import list_files
+from ..errors import InputError
+from ..eval.tables import to_csv
+from ..store import Artifact, Place
+from ..study import Study
+from .events import Source
+from .run import Run
+
+
+@dataclass(frozen=True)
+class Rows:
+    artifact: Artifact
+    tasks: dict[str, pd.DataFrame]  # those that can be fitted, each sorted by patient and prediction time
+    calendar: Calendar
+    training_patients: pd.Series  # of the ID years
+
+
+def build_cohort(run: Run, source: Source) -> Rows:
+    study = run.study
+    given = {f"tasks.{task.name}.labels": task.labels for task in study.tasks}
+    given["data.year_offsets"] = study.data.year_offsets
+    out = run.store.artifact(
+        "cohort",
+        1,
+        events=source.events,
+        files={key: list_files(Place.of(path), key) for key, path in given.items() if path},
+        tasks=[(task.name, task.horizon) for task in study.tasks],
+        settings=[study.cohort, study.years, study.data.end, study.seed],
+    )
+    if run.missing(out):
+        _write(run, source, out)
+    run.results |= {"cohort.parquet": out, "attrition.csv": out}
+
+    rows, fitted = (out / "cohort.parquet").read_frame(), {}
+    for task in study.tasks:
+        own = rows[rows.task == task.name].reset_index(drop=True)
+        if reason := out.facts["reasons"].get(task.name) or why_not_fitted(own, study.years.id):
+            run.note(f"The task {task.name} is skipped: {reason}.")
+        else:
+            fitted[task.name] = own
+            run.terminal.say(f"  {task.name}: {len(own):,} rows, {own.label.mean():.1%} positive")
+    training = rows.subject_id[learnable(rows, study.years.id, "train") & rows.task.isin(fitted)]
+    offsets = (out / "offsets.parquet").read_frame().set_index("subject_id") if study.data.year_offsets else None
+    return Rows(out, fitted, Calendar(offsets), training.drop_duplicates().sort_values(ignore_index=True))
+
+
+def _write(run: Run, source: Source, out: Artifact) -> None:
+    study, persons = run.study, read_persons(source.events)
+    calendar, notation = Calendar(), study.data.notation
+    if study.data.year_offsets:
+        calendar = Calendar.read(Place.of(study.data.year_offsets), persons, notation)
+    cohort = Cohort(persons, calendar, study.years, study.seed)
+    labelled = {t.name: tasks.custom(t, tasks.read_labels(t, notation), persons) for t in study.tasks if t.labels}
+    reasons = {
+        name: "none of its labels is of a patient in the data"
+        for name, rows in labelled.items()
+        if not rows.subject_id.isin(persons.index).any()
+    }
+
+    if built_in := [task.name for task in study.tasks if not task.labels]:
+        found = _stays(run, source)
+        eligible = cohort.eligible(found, study.cohort.admissions)
+        labelled |= {name: tasks.BUILT_IN[name](eligible, _end_of_data(study, found)) for name in built_in}
+        if found.empty:
+            reasons |= dict.fromkeys(built_in, "no visit matches cohort.inpatient")
+        elif "icu" in built_in and found.icu_start.isna().all():
+            reasons["icu"] = "no stay has care that matches cohort.icu (`ehrshift init` lists the candidates)"
+
+    rows = pd.concat([cohort.rows(task.name, labelled[task.name]) for task in study.tasks], ignore_index=True)
+    years = pd.concat(cohort.years_found)
+    if len(years) and not study.years.id.holds(years).any():
+        raise InputError(
+            f"years.id: no row lies in {study.years.id}; the rows run from {years.min():.0f} to {years.max():.0f}. "
+            "Correct the years or, if dates are shifted per patient, as in MIMIC-IV, set data.year_offsets."
+        )
+    (out / "cohort.parquet").write_table(rows)
+    (out / "attrition.parquet").write_table(cohort.attrition_table())
+    (out / "attrition.csv").write_bytes(to_csv(cohort.attrition_table()))
+    if calendar.offsets is not None:
+        (out / "offsets.parquet").write_table(calendar.offsets.reset_index())
+    out.commit(reasons=reasons)
+
+
+def _stays(run: Run, source: Source) -> pd.DataFrame:
+    settings = run.study.cohort
+    if settings.inpatient is None:
+        stays.check_default_inpatient(source.table("visit_counts"))
+    icu = source.export.reader.icu if settings.icu is None else settings.icu
+    jobs = [(source.events, shard, icu, settings) for shard in range(source.shards)]
+    return pd.concat(run.map_shards("stays", stays.describe, jobs), ignore_index=True)
+
+
+def _end_of_data(study: Study, found: pd.DataFrame) -> pd.Timestamp | None:
+    if study.data.end:
+        return pd.Timestamp(study.data.end)
+    return None if study.data.year_offsets else tasks.day(found.discharge).max()

@@ -1,0 +1,122 @@
+"""The features stage: value ranges, count features and their leak audit, the vocabulary and the timelines."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ..data import audit, counts, timelines, tokens, vocabulary
+from ..data.cohort import learnable, split_of
+from ..data.counts import POINT, Counts, points_by_shard
+from ..data.events import read_persons
+from ..data.ontology import Ontology
+from ..data.vocabulary import Vocabulary
+from ..errors import InputError
+from ..store import Artifact
+from ..train.catalogue import MODELS
+from .cohort import Rows
+from .events import Source
+from .run import Run
+
+
+@dataclass(frozen=True)
+class Features:
+    ranges: Artifact
+    counts: dict[str, Counts]  # by task
+    audits: dict[str, Artifact]
+    vocabulary: Artifact | None  # None, like the timelines, where no model has an encoder
+    timelines: Artifact | None
+
+
+def build_features(run: Run, source: Source, rows: Rows) -> Features:
+    if not rows.tasks:
+        raise InputError("No task can be fitted. " + " ".join(note for note in run.notes if "is skipped" in note))
+    span = run.study.years.id
+    bounds = rows.calendar.bounds(rows.training_patients, span.first, span.last)
+    ranges = run.store.artifact("ranges", 1, events=source.events, bounds=bounds)
+    if run.missing(ranges):
+        jobs = [(source.events, *shard) for shard in enumerate(points_by_shard(bounds, source.shards))]
+        surveys = run.map_shards("value ranges", tokens.survey_values, jobs)
+        (ranges / "ranges.parquet").write_table(tokens.fit_ranges(surveys))
+        ranges.commit()
+
+    # Keys come from the points, so tasks that predict at the same times share their features.
+    counted = {
+        task: Counts(run.store.artifact("counts", 1, ranges=ranges, points=own[POINT]), own[POINT])
+        for task, own in rows.tasks.items()
+    }
+    wanted = {each.artifact: each.points for each in counted.values()}
+    run.fill("count features", [(partial(counts.write, source.events, ranges), wanted)], source.shards)
+    audits = _audit(run, source, rows, counted)
+    if not any(MODELS[model].encoder for model in run.study.models):
+        return Features(ranges, counted, audits, None, None)
+
+    if run.study.pretraining.patients == "all":
+        everyone = read_persons(source.events).index.to_series()
+        placed = ~np.isnan(rows.calendar.shift(everyone)[0])
+        training = everyone[placed & (split_of(everyone.to_numpy(), run.study.seed) == "train")]
+        bounds = rows.calendar.bounds(training, span.first, span.last)
+    nodes = _vocabulary(run, source, ranges, bounds)
+    return Features(ranges, counted, audits, nodes, _timelines(run, source, ranges, nodes))
+
+
+def _audit(run: Run, source: Source, rows: Rows, counted: dict[str, Counts]) -> dict[str, Artifact]:
+    audits, jobs = {}, []
+    for task, own in rows.tasks.items():
+        mask = learnable(own, run.study.years.id, "train")
+        audits[task] = run.store.artifact(
+            "audit", 1, counts=counted[task].artifact, ontology=source.ontology, rows=[own[["label"]], mask]
+        )
+        if run.missing(audits[task]):
+            jobs.append((audits[task], counted[task], own[["subject_id", "label"]], mask, source))
+    run.map_shards("leak audit", _write_audit, jobs)
+    for task, out in audits.items():
+        if found := out.facts["suspects"]:
+            run.terminal.say(
+                f"  Possible leak: {found} of the prediction day's codes predict {task} alone. See the report.",
+                "yellow",
+            )
+    return audits
+
+
+def _write_audit(out: Artifact, features: Counts, rows: pd.DataFrame, mask: np.ndarray, source: Source) -> None:
+    suspects = audit.suspects(features, rows, mask, source.labels())
+    (out / "suspects.parquet").write_table(suspects)
+    out.commit(suspects=len(suspects))
+
+
+def _vocabulary(run: Run, source: Source, ranges: Artifact, bounds: pd.DataFrame) -> Artifact:
+    settings = run.study.features
+    out = run.store.artifact(
+        "vocabulary",
+        1,
+        ranges=ranges,
+        ontology=source.ontology,
+        bounds=bounds,
+        settings=[settings.inputs, settings.min_patients],
+    )
+    if run.missing(out):
+        parts = enumerate(points_by_shard(bounds, source.shards))
+        jobs = [(source.events, shard, ranges, source.ontology, part, settings.inputs) for shard, part in parts]
+        surveys, long_enough = zip(*run.map_shards("vocabulary", vocabulary.survey, jobs), strict=True)
+        fitted = Vocabulary.fit(surveys, Ontology.read(source.ontology / "ontology.parquet"), settings.min_patients)
+        fitted.write(out / "vocabulary.parquet")
+        (out / "pretrainable.parquet").write_table(bounds[bounds.subject_id.isin(np.concatenate(long_enough))])
+        out.commit(nodes=len(fitted.names))
+    return out
+
+
+def _timelines(run: Run, source: Source, ranges: Artifact, nodes: Artifact) -> Artifact:
+    out = run.store.artifact("timelines", 1, vocabulary=nodes)
+    if run.missing(out):
+        fitted, ontology = (
+            Vocabulary.read(nodes / "vocabulary.parquet"),
+            Ontology.read(source.ontology / "ontology.parquet"),
+        )
+        timelines.write_tables(out, pd.Index(source.table("codes").code), fitted, ontology, run.study.features.inputs)
+        run.map_shards(
+            "timelines", timelines.write, [(source.events, shard, ranges, out) for shard in range(source.shards)]
+        )
+        out.commit(shards=source.shards)
+    return out

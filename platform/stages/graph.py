@@ -1,0 +1,119 @@
+"""The stages in order, and the delivery of what they made to the results folder."""
+
+import time
+from collections.abc import Iterator
+
+import pandas as pd
+import yaml
+
+from ..eval.tables import to_csv
+from ..store import digest
+from ..train.catalogue import MODELS
+from ..tune import grids
+from .cohort import Rows, build_cohort
+from .encoders import pretrain
+from .events import Source, read_source
+from .features import build_features
+from .metrics import measure
+from .predictions import predict
+from .probes import probe
+from .report import provenance, write_report
+from .run import Pending, Run
+
+STAGES = ("events", "cohort", "features", "encoders", "predictions", "metrics", "report")
+DELIVERED = "store/delivered.json"
+
+
+def _stages(run: Run) -> Iterator[None]:
+    """Pauses after each of `STAGES`."""
+    source = read_source(run)
+    yield
+    rows = build_cohort(run, source)
+    _resolve(run, source, rows)
+    yield
+    features = build_features(run, source, rows)
+    yield
+    encoders = pretrain(run, features)
+    yield
+    fits = predict(run, rows, features, encoders)
+    probed = probe(run, rows, encoders, fits)
+    yield
+    measured = measure(run, rows, fits, probed)
+    yield
+    write_report(run, source, features, measured)
+    yield
+
+
+def _resolve(run: Run, source: Source, rows: Rows) -> None:
+    """Choose the sizes that the study leaves open, which settles what MLflow knows it by."""
+    given, run.study = run.study, run.study.sized(len(rows.training_patients))
+    if rows.tasks and any(MODELS[name].encoder for name in given.models):
+        before, after = (pd.json_normalize(study.plain()).iloc[0] for study in (given, run.study))
+        if chosen := [f"{key} = {after[key]}" for key in after.index if before[key] != after[key]]:
+            run.note(f"Chosen to suit the cohort's size: {', '.join(chosen)}.")
+    study = {key: value for key, value in run.study.plain().items() if key != "resources"}
+    run.tracker.describe(digest([study, rows.artifact, source.ontology]), study, provenance(source))
+
+
+def execute(run: Run, until: str) -> pd.DataFrame:
+    """Run up to a stage, and return the timings. A dry run stops at the first stage that has work to do."""
+    timings, stages = [], _stages(run)
+    for stage in STAGES[: STAGES.index(until) + 1]:
+        run.terminal.say(stage, "bold")
+        start, run.worked = time.perf_counter(), False
+        try:
+            next(stages)
+        except Pending:
+            break
+        timings.append((stage, round(time.perf_counter() - start, 2), not run.worked))
+        run.terminal.say(f"  done in {timings[-1][1]:.0f} s" if run.worked else "  cached", "dim")
+    table = pd.DataFrame(timings, columns=["stage", "seconds", "cached"])
+    if not run.dry:
+        _deliver(run, table)
+    return table
+
+
+def _deliver(run: Run, timings: pd.DataFrame) -> None:
+    """Only a run that succeeds touches the results folder, and it never leaves two studies' results side by side."""
+    record = run.out / DELIVERED
+    before: dict[str, str | None] = record.read_json() if record.exists() else {}
+    now = {name: artifact.key for name, artifact in run.results.items()}
+    changed = [name for name, key in now.items() if before.get(name) != key]
+    stale = [name for name in before if name not in now and (changed or "report.html" in now)]
+    record.write_json(before | dict.fromkeys(changed + stale))  # so that a kill halfway is mended by the next run
+    for name in stale:
+        (run.out / name).delete()
+    for name, artifact in run.results.items():
+        if name in changed or not (run.out / name).exists():
+            (artifact / name).copy_to(run.out / name)
+    record.write_json({name: key for name, key in before.items() if name not in stale} | now)
+    if stale and "report.html" not in now:
+        run.terminal.say(
+            "An earlier study's later results are no longer shown here. Running it again brings them back."
+        )
+    (run.out / "timings.csv").write_bytes(to_csv(timings))
+    if not any(name not in now and name not in stale for name in before):
+        (run.out / "resolved.yaml").write_bytes(yaml.safe_dump(run.study.plain(), sort_keys=False).encode())
+
+
+def planned_stages(timings: pd.DataFrame, until: str) -> pd.DataFrame:
+    """After a dry run. What follows a stage with work to do has keys that depend on that work."""
+    stages = STAGES[: STAGES.index(until) + 1]
+    states = ["cached"] * len(timings) + ["to run"] + ["waits for the stage above"] * len(stages)
+    return pd.DataFrame(zip(stages, states, strict=False), columns=["stage", "state"])
+
+
+def planned_trials(run: Run) -> pd.DataFrame:
+    """The grid points of each model. Tasks and years that turn out to have too few rows are skipped later."""
+    study, counted = run.study, {}
+    for name in study.models:
+        model = MODELS[name]
+        if model.encoder and model.head:
+            counted[f"clmbr_{model.encoder}"] = (len(grids.points(getattr(study.grids, model.encoder))), 1)
+        years = sum(len(group.each()) for group in study.years.ood) if model.oracle_of else 1
+        counted[name] = (
+            len(grids.points(getattr(study.grids, model.head or model.encoder or ""))),
+            len(study.tasks) * years,
+        )
+    rows = [(name, points, fits, points * fits) for name, (points, fits) in counted.items()]
+    return pd.DataFrame(rows, columns=["model", "grid", "fits", "trials"])

@@ -1,0 +1,74 @@
+"""The metrics stage: each task's bootstrap, the tables of all tasks together, and each final model's run in MLflow."""
+
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from ..eval.tables import to_csv
+from ..store import Artifact
+from . import probes
+from .cohort import Rows
+from .predictions import Fits
+from .run import Run
+
+
+def measure(run: Run, rows: Rows, fits: Fits, probed: list[probes.Probed]) -> Artifact:
+    by_task = [_task(run, rows, task, fits) for task in fits]
+    out = run.store.artifact("results", 1, tasks=by_task, probes=probed)
+    if run.missing(out):
+        from ..eval.evaluate import combine
+
+        tables = combine([read_tables(task) for task in by_task]) | {"probes": probes.table(probed)}
+        for name, table in tables.items():
+            (out / f"{name}.csv").write_bytes(to_csv(table))
+        _commit(out, tables)
+    for name in out.facts["tables"]:
+        run.results[f"{name}.csv"] = out
+
+    metrics = (out / "metrics.parquet").read_frame()
+    for (task, model), own in metrics.groupby(["task", "model"], sort=False):
+        fit, points = fits[task][model], []
+        for row in own.itertuples():
+            for suffix, value in (("", row.estimate), ("_lower", row.lower), ("_upper", row.upper)):
+                if row.period == "group":
+                    points.append((f"{row.metric}{suffix}/{row.years}", value, 0))
+                if row.years.isdigit():  # the year is the step, so that MLflow charts a metric against it
+                    points.append((f"{row.metric}{suffix}", value, int(row.years)))
+        tags = {"model": model, "task": task, "stage": "final"}
+        settings = fit.searches[0].settings if len(fit.searches) == 1 else {}
+        run.tracker.child(f"{model}/{task}/{out.key}", f"{model} {task}", tags, settings, points)
+    return out
+
+
+def _task(run: Run, rows: Rows, task: str, fits: Fits) -> Artifact:
+    study, own = run.study, rows.tasks[task]
+    settings: dict[str, Any] = {
+        "replicates": study.bootstrap,
+        "seed": study.seed,
+        "single_years": not rows.calendar.banded,
+    }
+    out = run.store.artifact(
+        "metrics",
+        1,
+        rows=pd.util.hash_pandas_object(own).to_numpy(),
+        fits={name: fit.artifacts for name, fit in fits[task].items()},
+        settings=[settings, study.years],
+    )
+    if run.missing(out):
+        from ..eval.evaluate import evaluate
+
+        logits = {name: fit.logits() for name, fit in fits[task].items()}
+        runner = partial(run.map_tasks, f"bootstrap ({task})")
+        _commit(out, evaluate(own, logits, study.years, **settings, run=runner))
+    return out
+
+
+def _commit(out: Artifact, tables: dict[str, pd.DataFrame]) -> None:
+    for name, table in tables.items():
+        (out / f"{name}.parquet").write_table(table)
+    out.commit(tables=list(tables))
+
+
+def read_tables(artifact: Artifact) -> dict[str, pd.DataFrame]:
+    return {name: (artifact / f"{name}.parquet").read_frame() for name in artifact.facts["tables"]}

@@ -1,0 +1,116 @@
+"""One run of a study: what every stage is given, and the one way in which a stage gets work done."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from ..cluster import Backend, Jobs
+from ..data.counts import points_by_shard
+from ..store import Artifact, Place, Store
+from ..study import Study
+from ..terminal import Terminal
+from ..tracking import Tracker
+from ..tune.trials import Trial
+
+T = TypeVar("T")
+
+
+class Pending(Exception):
+    """A dry run has reached work that the store lacks."""
+
+
+@dataclass
+class Run:
+    study: Study
+    out: Place
+    backend: Backend
+    terminal: Terminal
+    tracker: Tracker
+    dry: bool = False
+    worked: bool = False  # whether the present stage has found anything missing
+    notes: list[str] = field(default_factory=list)
+    results: dict[str, Artifact] = field(
+        default_factory=dict
+    )  # a path in the results folder -> the artifact that has it
+
+    @property
+    def store(self) -> Store:
+        return Store(self.out / "store")
+
+    def missing(self, artifact: Artifact) -> bool:
+        if artifact.done:
+            return False
+        if self.dry:
+            raise Pending
+        self.worked = True
+        return True
+
+    def note(self, text: str) -> None:
+        """Say it now, and again in the report."""
+        self.notes.append(text)
+        self.terminal.say(f"  {text}", "yellow")
+
+    def map_shards(self, title: str, function: Callable[..., T], jobs: Jobs, neural: bool = False) -> list[T]:
+        return self._gather(title, len(jobs), self.backend.map_shards(function, jobs, neural))
+
+    def map_tasks(self, title: str, function: Callable[..., T], jobs: Jobs) -> list[T]:
+        return self._gather(title, len(jobs), self.backend.map_tasks(function, jobs))
+
+    def _gather(self, title: str, total: int, results: Iterator[tuple[int, Any]]) -> list[Any]:
+        found = {}
+        if total:
+            with self.terminal.progress(title, total) as advance:
+                for number, result in results:
+                    found[number] = result
+                    advance(1)
+        return [found[number] for number in range(total)]
+
+    def fill(
+        self,
+        title: str,
+        writers: Sequence[
+            tuple[Callable[[int, Mapping[Artifact, pd.DataFrame]], None], Mapping[Artifact, pd.DataFrame]]
+        ],
+        shards: int,
+        neural: bool = False,
+    ) -> None:
+        """Make artifacts that hold something for each of their points. A writer fills all its own in one pass."""
+        jobs, made = [], []
+        for write, wanted in writers:
+            parts = {out: points_by_shard(points, shards) for out, points in wanted.items() if self.missing(out)}
+            made += list(parts)
+            for shard in range(shards):
+                if here := {out: points[shard] for out, points in parts.items() if len(points[shard])}:
+                    jobs.append((write, shard, here))
+        self.map_shards(title, _call, jobs, neural)
+        for out in made:
+            out.commit(shards=shards)
+
+    def try_all(
+        self,
+        title: str,
+        trials: Sequence[Trial],
+        workers: int = 1,
+        neural: bool = True,
+        arrived: Callable[[Artifact], None] = lambda artifact: None,
+    ) -> None:
+        """Run the trials that are missing. `arrived` hears of every trial, as soon as its result is there."""
+        todo = list({trial.out: trial for trial in trials if self.missing(trial.out)}.values())
+        for trial in trials:
+            if trial.out.done:
+                arrived(trial.out)
+        if todo:
+            with self.terminal.progress(title, len(todo)) as advance:
+
+                def finished(number: int) -> None:
+                    advance(1)
+                    if todo[number].out.done:
+                        arrived(todo[number].out)
+
+                self.backend.run_trials(todo, workers, neural, finished)
+
+
+def _call(function: Callable[..., None], *arguments: object) -> None:
+    function(*arguments)

@@ -1,0 +1,102 @@
+"""A grid's trials as one search: its winner, its rows of the trials table, and its runs in MLflow."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import RunError
+from ..store import Artifact
+from ..tune import grids
+from ..tune.trials import Trial
+from .run import Run
+
+COLUMNS = [
+    "model", "task", "stage", "years", "settings", "validation_loss", "base_rate_loss", "epochs", "status", "selected",
+    "edge", "note",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Search:
+    model: str
+    task: str  # empty for pretraining
+    stage: str  # pretraining, ete or head
+    years: str
+    grid: Any
+    trials: Sequence[Trial]  # one for each point of the grid; for a head, one for all of them
+
+    def losses(self) -> list[float | None]:
+        """By point; None where it failed."""
+        facts = [trial.out.facts for trial in self.trials]
+        return list(facts[0]["losses"]) if self.stage == "head" else [each["validation_loss"] for each in facts]
+
+    def best(self) -> int:
+        finished = [(loss, point) for point, loss in enumerate(self.losses()) if loss is not None]
+        if not finished:
+            raise RunError(
+                f"Every trial of {self.model}{self.task and f' for {self.task}'} failed: "
+                f"{self.trials[0].out.facts['failure']}. Try a grid with smaller values of rate or c."
+            )
+        return min(finished)[1]
+
+    def artifact(self, point: int) -> Artifact:
+        return self.trials[0 if self.stage == "head" else point].out
+
+    @property
+    def winner(self) -> Artifact:
+        return self.artifact(self.best())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return grids.points(self.grid)[self.best()]
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        best = self.best()
+        for number, (point, loss) in enumerate(zip(grids.points(self.grid), self.losses(), strict=True)):
+            facts = self.artifact(number).facts
+            yield (
+                *(self.model, self.task, self.stage, self.years, json.dumps(point), loss),
+                facts.get("base_rate_loss"),
+                len(facts["curve"]) if "curve" in facts else None,
+                "failed" if loss is None else "ok",
+                number == best,
+                grids.edges(self.grid, point) if number == best else "",
+                facts["failure"] or "",
+            )
+
+    def publish(self, run: Run, number: int) -> None:
+        out, name = self.trials[number].out, f"{self.model} {self.task}".strip()
+        facts = out.facts
+        if self.stage == "head":
+            name, settings = f"{name} {self.years}: grid", grids.axes(self.grid)
+            metrics = [("validation_loss_by_point", loss, step) for step, loss in enumerate(facts["losses"])]
+        else:
+            settings = grids.points(self.grid)[number]
+            name, metrics = f"{name}: {grids.varied(self.grid, settings)}", []
+            for epoch, (training, validation) in enumerate(facts["curve"], 1):
+                metrics += [("training_loss", training, epoch), ("validation_loss", validation, epoch)]
+        metrics += [
+            ("best_validation_loss", facts["validation_loss"], 0),
+            ("base_rate_loss", facts.get("base_rate_loss"), 0),
+        ]
+        tags = {"model": self.model, "task": self.task, "stage": self.stage, "years": self.years}
+        run.tracker.child(self.key(out), name, tags, settings, metrics, failed=bool(facts["failure"]))
+
+    def key(self, out: Artifact) -> str:
+        return f"{self.model}/{self.task}/{out.key}"
+
+
+def search_all(run: Run, title: str, searches: Sequence[Search], workers: int = 1, neural: bool = True) -> None:
+    owners: dict[Artifact, list[tuple[Search, int]]] = {}
+    for search in searches:
+        for number, trial in enumerate(search.trials):
+            owners.setdefault(trial.out, []).append((search, number))
+
+    def arrived(out: Artifact) -> None:
+        for search, number in owners[out]:
+            search.publish(run, number)
+
+    run.try_all(title, [trial for search in searches for trial in search.trials], workers, neural, arrived)
+    for search in searches:
+        run.tracker.select(search.key(search.winner))

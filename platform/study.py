@@ -1,0 +1,193 @@
+"""The study file: read, changed by `--set`, and checked whole before any work starts."""
+
+import copy
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Annotated, Any, get_args, get_type_hints
+
+import yaml
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+
+from .cluster import Resources
+from .data.settings import BUILT_IN_TASKS, CohortSettings, DataSettings, FeatureSettings, Task, listed
+from .data.years import Years
+from .errors import InputError
+from .eval.settings import ReportSettings
+from .store import Place
+from .train.catalogue import MODELS
+from .tune.grids import Grids, PretrainingSettings, TrainingSettings, Values
+
+DEFAULT_MODELS = ("count_lr", "clmbr_gru_lr", "clmbr_transformer_lr", "ete_gru", "ete_transformer")
+
+
+def _named(value: object) -> object:
+    return {"name": value} if isinstance(value, str) else value
+
+
+@with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True))
+@dataclass(frozen=True)
+class Study:
+    data: DataSettings
+    years: Years
+    name: str = "study"
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    cohort: CohortSettings = field(default_factory=CohortSettings)
+    tasks: Values[Annotated[Task, BeforeValidator(_named)]] = tuple(Task(name) for name in BUILT_IN_TASKS)
+    models: Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)] = DEFAULT_MODELS
+    bootstrap: Annotated[int, Field(ge=20, le=100_000)] = 1000
+    features: FeatureSettings = field(default_factory=FeatureSettings)
+    pretraining: PretrainingSettings = field(default_factory=PretrainingSettings)
+    ete: TrainingSettings = field(default_factory=TrainingSettings)
+    grids: Grids = field(default_factory=Grids)
+    resources: Resources = field(default_factory=Resources)
+    report: ReportSettings = field(default_factory=ReportSettings)
+
+    def __post_init__(self) -> None:
+        for model in self.models:
+            if model not in MODELS:
+                raise ValueError(f"models: there is no model {model!r}.{_hint(model, list(MODELS))}")
+        for key, names in (("models", self.models), ("tasks", [task.name for task in self.tasks])):
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{key}: {twice[0]!r} is listed twice. Remove one")
+        encoders = sorted({model.encoder for model in MODELS.values() if model.encoder})
+        for encoder in () if isinstance(self.resources.workers, int) else self.resources.workers:
+            if encoder not in encoders:
+                raise ValueError(f"resources.workers: there is no encoder {encoder!r}.{_hint(encoder, encoders)}")
+
+    def sized(self, patients: int) -> "Study":
+        """With every unset size chosen for this many training patients."""
+        return replace(
+            self,
+            grids=self.grids.sized(patients),
+            pretraining=self.pretraining.sized(patients),
+            ete=self.ete.sized(patients),
+        )
+
+    def plain(self) -> dict[str, Any]:
+        """As a study file would give it."""
+        return dict(_ADAPTER.dump_python(self, mode="json"))
+
+
+_ADAPTER = TypeAdapter(Study)
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every scalar as text, for pydantic to type: YAML would read `010` as 8 and `no` as false."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in ("", "~", "null") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        for key, _ in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice; keep one", problem_mark=key.start_mark)
+        return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
+
+
+def read(place: Place) -> dict[str, Any]:
+    if not place.info().is_file:
+        raise InputError(f"{place} is not a study file. `ehrshift init DATA` writes one.")
+    settings = _yaml(place.read_bytes(), str(place))
+    if not isinstance(settings, dict):
+        raise InputError(f"{place} must hold keys and values, at least data.path and years.")
+    return settings
+
+
+def load(place: Place, overrides: Sequence[str] = ()) -> Study:
+    folder, _, name = place.uri.rpartition("/")
+    return build({"name": name.rpartition(".")[0] or name, **read(place)}, overrides, folder or "/", str(place))
+
+
+def build(given: Mapping[str, Any], overrides: Sequence[str] = (), start: str = ".", source: str = "study") -> Study:
+    """Relative paths begin at `start`; in an override, at the working directory."""
+    settings = copy.deepcopy(dict(given))
+    _anchor(settings, start)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override}: write key=value, such as bootstrap=200.")
+        change = _yaml(text, f"--set {key}")
+        for part in reversed(key.strip().split(".")):
+            change = {part: change}
+        _anchor(change, ".")
+        _assign(settings, change, key.strip().split("."))
+    try:
+        return _ADAPTER.validate_python(settings)
+    except ValidationError as error:
+        raise InputError(f"{source}:\n  " + "\n  ".join(dict.fromkeys(_explain(error)))) from None
+
+
+def _yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        remedy = "Indent with spaces, and put a path with backslashes in single quotes."
+        raise InputError(
+            f"{source}{line}: {error.problem}. {'' if 'twice' in str(error) else remedy}".strip()
+        ) from None
+    except yaml.YAMLError:
+        raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _assign(settings: dict[str, Any], change: dict[str, Any], path: list[str]) -> None:
+    key, *rest = path
+    if rest:
+        if not isinstance(settings.get(key), dict):
+            settings[key] = {}
+        _assign(settings[key], change[key], rest)
+    elif change[key] is None:
+        settings.pop(key, None)
+    else:
+        settings[key] = change[key]
+
+
+def _anchor(settings: dict[str, Any], start: str) -> None:
+    tasks = settings.get("tasks")
+    sections = [(settings.get("data"), key) for key in ("path", "vocabulary", "year_offsets")]
+    for section, key in sections + [
+        (task, "labels") for task in (tasks if isinstance(tasks, list | tuple) else [tasks])
+    ]:
+        if isinstance(section, dict) and isinstance(section.get(key), str | os.PathLike):
+            path = os.fspath(section[key])
+            remote = "://" in start and "://" not in path and not path.startswith("/")
+            section[key] = f"{start}/{path}" if remote else Place.of(path, start).uri
+
+
+def _explain(error: ValidationError) -> Iterator[str]:
+    for problem in error.errors():
+        path = [
+            str(part) for part in problem["loc"] if re.fullmatch(r"[^\[\]]+", str(part)) and part != "constrained-int"
+        ]
+        key, message = ".".join(path), problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if problem["type"] == "unexpected_keyword_argument":
+            yield f"{key}: no such key.{_hint(path[-1], keys_at(path[:-1]))}"
+        elif problem["type"] == "missing":
+            yield f"{key}: missing. A study needs data.path and years: {{id: 2009-2012, ood: [2013-2016]}}."
+        elif problem["type"] == "dataclass_type":
+            yield f"{key}: {problem['input']!r} must be a section with keys among {', '.join(keys_at(path))}."
+        elif problem["type"] != "too_short" or not problem["input"]:
+            value = "" if isinstance(problem["input"], dict) else f"{problem['input']!r}: "
+            yield f"{key}{': ' if key else ''}{value}{message}{'' if message.endswith('?') else '.'}"
+
+
+def keys_at(path: Sequence[str]) -> list[str]:
+    """The keys of a section; none, where the path names a value."""
+    kinds: list[Any] = [Study]
+    for part in path:
+        if not part.isdigit():
+            kinds = [get_type_hints(kinds[0]).get(part)]
+            while kinds and not is_dataclass(kinds[0]):
+                kinds = [*get_args(kinds[0]), *kinds[1:]]
+            if not kinds:
+                return []
+    return [key.name for key in fields(kinds[0])]
+
+
+def _hint(word: str, choices: list[str]) -> str:
+    near = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f" Did you mean {near[0]}?" if near else f" Choose among {', '.join(choices)}."

@@ -1,0 +1,142 @@
+"""Publishes results to MLflow, from the driver alone. Runs are matched by key, so publishing twice changes nothing."""
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from .errors import InputError
+from .store import Artifact, Place
+
+EXPERIMENT = "ehrshift"
+KEY = "ehrshift.key"
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # the default waits minutes for a server that is down
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+class Tracker:
+    """With no `uri` it does nothing. Once the server fails it does nothing more, and a later run fills the gaps."""
+
+    def __init__(self, uri: str | None = None, files: Place | None = None, warn: Callable[[str], None] = print) -> None:
+        self.uri, self.files, self.warn = uri, files, warn
+        self.failed = False
+        self.client: Any = None
+        self.parent: Any = None
+        self.children: dict[str, Any] = {}
+
+    @classmethod
+    def for_results(cls, out: Place, warn: Callable[[str], None]) -> "Tracker":
+        if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+            return cls(uri, out / "mlflow-files" if uri.startswith("sqlite:") else None, warn)
+        if not out.local:
+            raise InputError(f"--out {out} cannot hold MLflow's SQLite file. Set MLFLOW_TRACKING_URI to a server.")
+        return cls(f"sqlite:///{out}/mlflow.db", out / "mlflow-files", warn)
+
+    def describe(self, key: str, study: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+        """Say which study this is. Its run is made when there is first something to put under it."""
+        self.key, self.study, self.provenance = key, study, provenance
+
+    def child(
+        self,
+        key: str,
+        name: str,
+        tags: Mapping[str, str],
+        settings: Mapping[str, Any],
+        metrics: Sequence[tuple[str, float | None, int]],
+        failed: bool = False,
+    ) -> None:
+        with self._guard():
+            if self._open() and (key not in self.children or self.children[key].info.status == "RUNNING"):
+                tags = {**tags, "mlflow.parentRunId": self.parent.info.run_id}
+                run = self.children.get(key) or self._create(key, name, tags)
+                self._log(run, settings, metrics)
+                self.client.set_terminated(run.info.run_id, "FAILED" if failed else "FINISHED")
+                self.children[key] = self.client.get_run(run.info.run_id)
+
+    def select(self, key: str) -> None:
+        with self._guard():
+            if self._open() and "selected" not in self.children[key].data.tags:
+                self.client.set_tag(self.children[key].info.run_id, "selected", "true")
+
+    def attach(self, artifact: Artifact, names: Sequence[str]) -> None:
+        with self._guard():
+            if self._open() and self.parent.data.tags.get("report") != artifact.key:
+                with tempfile.TemporaryDirectory() as folder:
+                    for name in names:
+                        (artifact / name).copy_to(Place(folder) / name)
+                    Path(folder, "study.yaml").write_text(yaml.safe_dump(dict(self.study), sort_keys=False))
+                    self.client.log_artifacts(self.parent.info.run_id, folder)
+                self.client.set_tag(self.parent.info.run_id, "report", artifact.key)
+
+    def close(self, status: str) -> None:
+        with self._guard():
+            if self.parent and not self.failed and self.parent.info.status != "FINISHED":
+                self.client.set_terminated(self.parent.info.run_id, status)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # whatever MLflow, its database or its storage raises must not cost a result
+            self.failed = True
+            self.warn(f"  MLflow is not being updated ({str(error)[:150]}). The next run adds what is missing.")
+
+    def _open(self) -> bool:
+        if self.uri is None or self.failed or self.parent:
+            return self.uri is not None and not self.failed
+        for name, value in _DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+
+        self.client = MlflowClient(self.uri)
+        found = self.client.get_experiment_by_name(EXPERIMENT)
+        location = self.files.uri if self.files else None
+        self.experiment = found.experiment_id if found else self.client.create_experiment(EXPERIMENT, location)
+        versions = {f"version.{name}": number for name, number in self.provenance["versions"].items()}
+        tags = {"stage": "study", "fingerprint": self.provenance["fingerprint"], **versions}
+        parent = next(self._search(KEY, self.key), None) or self._create(self.key, self._name(), tags)
+        if not parent.data.params:
+            self._log(parent, pd.json_normalize(dict(self.study)).iloc[0].to_dict(), [])
+        self.children = {run.data.tags.get(KEY): run for run in self._search("mlflow.parentRunId", parent.info.run_id)}
+        self.parent = parent
+        return True
+
+    def _name(self) -> str:
+        return f"{self.study['name']} {self.key[:6]}" + (" (synthetic)" if self.provenance["synthetic"] else "")
+
+    def _search(self, tag: str, value: str) -> Iterator[Any]:
+        token = None
+        while True:
+            page = self.client.search_runs([self.experiment], f"tags.`{tag}` = '{value}'", page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _create(self, key: str, name: str, tags: Mapping[str, str]) -> Any:
+        tags = {**tags, KEY: key, "study": self._name(), "synthetic": str(self.provenance["synthetic"]).lower()}
+        return self.client.create_run(self.experiment, run_name=name, tags={k: v for k, v in tags.items() if v})
+
+    def _log(self, run: Any, settings: Mapping[str, Any], metrics: Sequence[tuple[str, float | None, int]]) -> None:
+        from mlflow.entities import Metric, Param
+
+        # With the run's start as their time, points that are logged twice are stored once.
+        when = run.info.start_time
+        known = [
+            Metric(name, value, when, step)
+            for name, value, step in metrics
+            if value is not None and math.isfinite(value)
+        ]
+        self.client.log_batch(
+            run.info.run_id, known, [Param(name, str(value)[:6000]) for name, value in settings.items()]
+        )

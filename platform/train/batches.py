@@ -1,0 +1,215 @@
+"""Batches of patient days. Every draw is a hash of the seed, the epoch and the patient, so no worker count shows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..compiled import compiled
+from ..data.hashing import uniform
+
+TIME_FEATURES = 5
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A list of integers for each of some things: thing i has `values[starts[i] : starts[i + 1]]`."""
+
+    starts: np.ndarray  # int64
+    values: np.ndarray  # int32
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    nodes: Lists  # of each token: its node and all ancestors
+    children: Lists  # of each node
+    roots: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Timelines as an encoder reads them. A sequence is a birth day and a run of later days; rows point into it."""
+
+    days: Lists  # the tokens of each day
+    date: np.ndarray  # (days,) since 1970
+    age: np.ndarray  # (days,) in days; NaN where the birth is unknown
+    subject: np.ndarray  # (sequences,) and so are the next four
+    birth: np.ndarray  # its first day
+    last: np.ndarray  # its last day
+    length: np.ndarray  # days, birth included
+    cut: np.ndarray  # where the tokens of its last day end: a prediction at noon sees half a day
+    rows: Lists  # the rows of each sequence
+    row_day: np.ndarray  # (rows,) the day whose output is the row's representation
+    label: np.ndarray | None = None  # (rows,) for end-to-end training
+    first_target: np.ndarray | None = None  # (rows,) for pretraining: earlier dates are inputs only
+
+
+@dataclass(frozen=True)
+class Noise:
+    seed: int
+    epoch: int
+    codes: float
+    days: float
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The binary questions of the objective: which `nodes` come after each of some `days`."""
+
+    days: np.ndarray
+    nodes: Lists
+    present: np.ndarray
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sequences laid end to end, the longest first."""
+
+    lengths: np.ndarray
+    bags: Lists  # the nodes of each day
+    time: np.ndarray  # (days, TIME_FEATURES), not yet standardised
+    rows: np.ndarray
+    row_days: np.ndarray
+    labels: np.ndarray | None
+    terms: Terms | None
+
+
+def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """`arange(start, start + size)` for each pair, joined."""
+    return np.asarray(np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum()))
+
+
+def offsets(sizes: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], sizes.cumsum()]).astype(np.int64)
+
+
+def plan(sequences: Sequences, batch_days: int, noise: Noise | None = None) -> list[np.ndarray]:
+    """An epoch's batches, as sequence numbers: shuffled in training, and otherwise by length, which is faster."""
+    if noise:
+        order = np.argsort(uniform("order", noise.seed, noise.epoch, np.arange(len(sequences.length))), kind="stable")
+    else:
+        order = np.argsort(-sequences.length, kind="stable")
+    batch = offsets(sequences.length[order])[:-1] // batch_days
+    return np.split(order, np.flatnonzero(np.diff(batch)) + 1) if len(order) else []
+
+
+def share(sequences: Sequences, chosen: np.ndarray, rank: int, workers: int) -> np.ndarray:
+    """One worker's part of a batch: sequences are dealt by length, back and forth, to even the load."""
+    turn, seat = np.divmod(np.arange(len(chosen)), workers)
+    dealt = chosen[np.argsort(-sequences.length[chosen], kind="stable")]
+    return np.asarray(dealt[np.where(turn % 2, workers - 1 - seat, seat) == rank])
+
+
+def build(sequences: Sequences, chosen: np.ndarray, hierarchy: Hierarchy, noise: Noise | None = None) -> Batch:
+    s, lengths = sequences, sequences.length[chosen]
+    owner, firsts = np.repeat(np.arange(len(chosen)), lengths), offsets(lengths)[:-1]
+    day = spans(s.last[chosen] - lengths + 1, lengths)
+    day[firsts] = s.birth[chosen]
+    row_counts = s.rows.starts[chosen + 1] - s.rows.starts[chosen]
+    rows = s.rows.values[spans(s.rows.starts[chosen], row_counts)]
+    row_days = np.repeat(firsts + lengths - 1 - s.last[chosen], row_counts) + s.row_day[rows]
+
+    kept = np.ones(len(day), bool)
+    if noise:
+        kept = uniform("day", noise.seed, noise.epoch, s.subject[chosen][owner], s.date[day]) >= noise.days
+        kept[firsts] = True
+        if s.label is not None:
+            kept[row_days] = True
+    lengths = np.bincount(owner[kept], minlength=len(chosen))
+    order = np.flatnonzero(kept)[np.argsort(-lengths[owner[kept]], kind="stable")]
+    moved = np.zeros(len(day), np.int64)
+    moved[order] = np.arange(len(order))
+    day, sequence = day[order], chosen[owner[order]]
+
+    first = day == s.birth[sequence]
+    sizes = np.where(day == s.last[sequence], s.cut[sequence], s.days.starts[day + 1]) - s.days.starts[day]
+    tokens = Lists(offsets(sizes), np.asarray(s.days.values[spans(s.days.starts[day], sizes)]))
+    inputs = tokens
+    if noise and noise.codes:  # token 0 brings no node
+        keys = np.repeat(s.subject[sequence], sizes), np.repeat(s.date[day], sizes), spans(0 * sizes, sizes)
+        dropped = uniform("code", noise.seed, noise.epoch, *keys) < noise.codes
+        inputs = Lists(tokens.starts, np.where(dropped, np.int32(0), tokens.values))
+
+    terms = None
+    if s.first_target is not None:
+        targets = np.flatnonzero(~first & (s.date[day] >= s.first_target[s.rows.values[s.rows.starts[sequence]]]))
+        days = Lists(offsets(sizes[targets]), tokens.values[spans(tokens.starts[targets], sizes[targets])])
+        terms = _terms(targets - 1, _union(days, hierarchy.nodes, len(hierarchy.children))[0], hierarchy)
+    return Batch(
+        lengths=-np.sort(-lengths),
+        bags=_union(inputs, hierarchy.nodes, len(hierarchy.children))[0],
+        time=_time_features(s.date[day], s.age[day], first),
+        rows=rows,
+        row_days=moved[row_days],
+        labels=None if s.label is None else s.label[rows],
+        terms=terms,
+    )
+
+
+def _time_features(date: np.ndarray, age: np.ndarray, first: np.ndarray) -> np.ndarray:
+    gap = np.where(first, 0, np.where(np.roll(first, 1), age, date - np.roll(date, 1)))
+    return np.stack([age, np.log1p(age), gap, np.log1p(gap), first], axis=1).astype(np.float32)
+
+
+def _terms(days: np.ndarray, present: Lists, hierarchy: Hierarchy) -> Terms:
+    """The children of the root and of the day's nodes. Each present node is among them, as its parents are present."""
+    asked, labels = _union(present, hierarchy.children, len(hierarchy.children), hierarchy.roots)
+    return Terms(days, asked, labels)
+
+
+def _union(bags: Lists, table: Lists, width: int, always: np.ndarray | None = None) -> tuple[Lists, np.ndarray]:
+    """For each bag, `always` and the table's lists for its members, each value once; and which are members."""
+    marked = always is not None
+    always = np.empty(0, np.int32) if always is None else always
+    most = int((table.starts[bags.values + 1] - table.starts[bags.values]).sum()) + len(bags) * len(always)
+    starts, values, member = np.zeros(len(bags) + 1, np.int64), np.empty(most, np.int32), np.zeros(most, bool)
+    _fill(
+        bags.starts,
+        bags.values,
+        table.starts,
+        table.values,
+        always,
+        marked,
+        np.full((2, width), -1),
+        starts,
+        values,
+        member,
+    )
+    return Lists(starts, values[: starts[-1]]), member[: starts[-1]]
+
+
+@compiled
+def _fill(
+    bag_starts: np.ndarray,
+    bags: np.ndarray,
+    table_starts: np.ndarray,
+    table: np.ndarray,
+    always: np.ndarray,
+    marked: bool,
+    stamps: np.ndarray,
+    starts: np.ndarray,
+    values: np.ndarray,
+    member: np.ndarray,
+) -> None:
+    listed, held = stamps[0], stamps[1]  # the last bag that listed, and that held, each value
+    size = 0
+    for bag in range(len(bag_starts) - 1):
+        for value in always:
+            listed[value], values[size] = bag, value
+            size += 1
+        for item in bags[bag_starts[bag] : bag_starts[bag + 1]]:
+            if marked:
+                held[item] = bag
+            for value in table[table_starts[item] : table_starts[item + 1]]:
+                if listed[value] != bag:
+                    listed[value], values[size] = bag, value
+                    size += 1
+        starts[bag + 1] = size
+        if marked:
+            for position in range(starts[bag], size):
+                member[position] = held[values[position]] == bag

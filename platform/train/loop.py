@@ -1,0 +1,166 @@
+"""The one training loop: pretraining or end to end, one worker or many, CPU or GPU."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.hashing import uniform
+from .batches import Batch, Hierarchy, Noise, Sequences, build, plan, share
+from .models import Learner
+from .settings import Network, Schedule
+
+State = dict[str, np.ndarray]
+INFERENCE_DAYS = 8000
+
+
+@dataclass(frozen=True)
+class Team:
+    """This worker's place among those that train one model. Several share the default process group."""
+
+    rank: int = 0
+    size: int = 1
+    device: str = field(default_factory=lambda: "cuda" if torch.cuda.is_available() else "cpu")
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            torch.distributed.all_reduce(tensor)
+        return tensor
+
+
+@dataclass(frozen=True)
+class Fitted:
+    weights: State  # of the epoch with the lowest validation loss
+    curve: np.ndarray  # (epochs, 2): training and validation loss per term
+    base_rate_loss: float
+
+    @property
+    def diverged(self) -> bool:
+        return not np.isfinite(self.curve).all()
+
+
+def create(kind: Callable[[Network, int], Learner], network: Network, nodes: int, seed: int) -> Learner:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return kind(network, nodes)
+
+
+def in_order(sequences: Sequences, hierarchy: Hierarchy, rank: int = 0, workers: int = 1) -> Iterator[Batch]:
+    """Every sequence once over all workers, without noise."""
+    return (build(sequences, chosen, hierarchy) for chosen in plan(sequences, INFERENCE_DAYS)[rank::workers])
+
+
+def fit(
+    model: Learner,
+    train: Sequences,
+    validation: Sequences,
+    hierarchy: Hierarchy,
+    network: Network,
+    schedule: Schedule,
+    seed: int,
+    team: Team,
+    resume: State | None = None,
+    after_epoch: Callable[[State], None] = lambda state: None,
+) -> Fitted:
+    """`after_epoch` gets the state from which `resume` continues as if nothing had happened."""
+    model.to(team.device).prepare(in_order(train, hierarchy))
+    base_rate_loss = model.bias_loss(in_order(validation, hierarchy))
+    parameters = list(model.parameters())
+    groups = [
+        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": network.decay},
+        {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    optimiser = torch.optim.AdamW(groups, fused=True)
+    best, curve = _copy(model.state_dict()), np.empty((0, 2))
+    if resume:
+        best, curve = _part(resume, "best"), resume["curve"]
+        load(model, _part(resume, "model"))
+        moments = {i: _tensors(part) for i in range(len(parameters)) if (part := _part(resume, f"moments{i}"))}
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+
+    warm_up = min(schedule.warm_up, schedule.epochs / 2)
+    while not _finished(curve, schedule):
+        epoch = len(curve)
+        noise = Noise(seed, epoch, network.code_dropout, schedule.day_dropout)
+        batches, seen = plan(train, schedule.batch_days, noise), torch.zeros(2, dtype=torch.float64, device=team.device)
+        model.train()
+        with torch.random.fork_rng(devices=[team.device] if team.device != "cpu" else []):
+            torch.manual_seed(int(uniform("dropout", seed, epoch, team.rank)[0] * 2**53))
+            for step, chosen in enumerate(batches):
+                now = epoch + (step + 0.5) / len(batches)
+                for group in optimiser.param_groups:
+                    group["lr"] = network.rate * min(
+                        now / warm_up, (schedule.epochs - now) / (schedule.epochs - warm_up)
+                    )
+                mine = share(train, chosen, team.rank, team.size)
+                seen += _step(model, optimiser, build(train, mine, hierarchy, noise) if len(mine) else None, team)
+
+        model.eval()
+        held_out = torch.zeros_like(seen)
+        with torch.no_grad():
+            for batch in in_order(validation, hierarchy, team.rank, team.size):
+                held_out[0] += model.loss(batch)
+                held_out[1] += len(model.questions(batch)[0])
+        losses = [float(total / terms) for total, terms in (seen, team.add_up(held_out))]
+        if losses[1] < curve[:, 1].min(initial=math.inf):
+            best = _copy(model.state_dict())
+        curve = np.vstack([curve, losses])
+        parts = {f"moments{i}": _copy(moments) for i, moments in optimiser.state_dict()["state"].items()}
+        parts |= {"best": best, "model": _copy(model.state_dict())}
+        after_epoch({"curve": curve} | {f"{p}/{n}": array for p, part in parts.items() for n, array in part.items()})
+    return Fitted(best, curve, base_rate_loss)
+
+
+def _step(model: Learner, optimiser: torch.optim.Optimizer, batch: Batch | None, team: Team) -> Tensor:
+    """One update on the mean loss of all workers' terms. Returns their summed loss and their number."""
+    optimiser.zero_grad()
+    terms = len(model.questions(batch)[0]) if batch else 0
+    sums = torch.tensor([0, terms], dtype=torch.float64, device=team.device)
+    loss = model.loss(batch) if batch and terms else None
+    if loss is not None:
+        sums[0] = loss.detach()
+    if not (terms := int(team.add_up(sums)[1]) if team.size > 1 else terms):
+        return sums
+    if loss is not None:
+        (loss / terms).backward()
+    if team.size > 1:
+        parameters = list(model.parameters())
+        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+        for parameter, part in zip(parameters, team.add_up(flat).split([p.numel() for p in parameters]), strict=True):
+            parameter.grad = part.view_as(parameter)
+    optimiser.step()
+    return sums
+
+
+def _finished(curve: np.ndarray, schedule: Schedule) -> bool:
+    if len(curve) >= schedule.epochs or not np.isfinite(curve).all():
+        return True
+    return len(curve) > 0 and len(curve) - 1 - int(curve[:, 1].argmin()) >= schedule.patience
+
+
+@torch.no_grad()
+def outputs(model: Learner, sequences: Sequences, hierarchy: Hierarchy) -> np.ndarray:
+    """The model's output for each row: (rows, width), or (rows, 1) for an end-to-end model."""
+    model.eval()
+    rows, values = zip(*((batch.rows, model(batch).cpu()) for batch in in_order(sequences, hierarchy)), strict=True)
+    return np.asarray(torch.cat(values).numpy()[np.argsort(np.concatenate(rows))])
+
+
+def load(model: Learner, weights: State) -> Learner:
+    model.load_state_dict(_tensors(weights))
+    return model
+
+
+def _tensors(state: State) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in state.items()}
+
+
+def _copy(tensors: Mapping[str, Tensor]) -> State:
+    return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+
+
+def _part(state: State, prefix: str) -> State:
+    return {name.partition("/")[2]: array for name, array in state.items() if name.startswith(f"{prefix}/")}

@@ -1,0 +1,125 @@
+"""The encoder, and the two things it is trained for: predicting the next day, and predicting one outcome."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from . import objective
+from .batches import TIME_FEATURES, Batch
+from .gru import Gru
+from .settings import Network
+from .transformer import Transformer
+
+ARCHITECTURES: dict[str, Callable[[Network], nn.Module]] = {"gru": Gru, "transformer": Transformer}
+
+
+class Encoder(nn.Module):
+    time_mean: Tensor
+    time_scale: Tensor
+
+    def __init__(self, network: Network, nodes: int) -> None:
+        super().__init__()
+        # Small as the objective's output weights, and scaled up as inputs: the usual way to tie an embedding.
+        self.gain = network.width**0.5
+        self.embedding = nn.Parameter(torch.randn(nodes, network.width) / self.gain)
+        self.dropout = nn.Dropout(network.dropout)
+        self.core = ARCHITECTURES[network.architecture](network)
+        self.output = nn.Linear(network.width, network.width)
+        self.register_buffer("time_mean", torch.zeros(TIME_FEATURES))
+        self.register_buffer("time_scale", torch.ones(TIME_FEATURES))
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.embedding.device)
+
+    def forward(self, batch: Batch, days: np.ndarray | None = None) -> Tensor:
+        """The representation after each of `days`, by default all: (days, width)."""
+        nodes, starts = self.tensor(batch.bags.values).long(), self.tensor(batch.bags.starts[:-1])
+        codes = functional.embedding_bag(nodes, self.embedding, starts, mode="mean") * self.gain
+        time = self.tensor(batch.time)
+        scaled = ((time - self.time_mean) / self.time_scale).nan_to_num()  # an unknown age reads as the mean
+        states = self.core(torch.cat([self.dropout(codes), scaled], dim=1), batch.lengths, time[:, 0].nan_to_num())
+        return self.output.forward(states if days is None else states[self.tensor(days)])
+
+    def standardise(self, time: np.ndarray) -> None:
+        """Fit the time features' scaling, on (days, features). The last is a flag, and stays as it is."""
+        known = np.ma.masked_invalid(time[:, :-1].astype(np.float64))
+        deviation = known.std(axis=0).filled(0)
+        self.time_mean[:-1] = self.tensor(known.mean(axis=0).filled(0))
+        self.time_scale[:-1] = self.tensor(np.where(deviation > 0, deviation, 1))
+
+
+class Learner(nn.Module):
+    """An encoder with an objective made of binary terms, each of which has a bias."""
+
+    def __init__(self, network: Network, nodes: int, biases: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(network, nodes)
+        self.bias = nn.Parameter(torch.zeros(biases))
+
+    def questions(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """For each term of the batch: which bias it has, and its answer."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Summed over the batch's terms."""
+        raise NotImplementedError
+
+    def tally(self, batches: Iterable[Batch]) -> tuple[np.ndarray, np.ndarray]:
+        """How often each bias's question is answered no and yes, (biases, 2); and all days' time features."""
+        answers, times = np.zeros(2 * len(self.bias), np.int64), []
+        for batch in batches:
+            bias, answer = self.questions(batch)
+            answers += np.bincount(2 * bias + answer.astype(bool), minlength=len(answers))
+            times.append(batch.time)
+        return answers.reshape(-1, 2), np.concatenate(times)
+
+    def prepare(self, batches: Iterable[Batch]) -> None:
+        """Fit the time scaling, and start each bias at its base rate."""
+        answers, time = self.tally(batches)
+        self.encoder.standardise(time)
+        self.bias.data = self.encoder.tensor(np.log((answers[:, 1] + 0.5) / (answers[:, 0] + 0.5))).float()
+
+    def bias_loss(self, batches: Iterable[Batch]) -> float:
+        """The loss per term of the biases alone. Straight after `prepare`, that is the loss of the base rates."""
+        answers, bias = self.tally(batches)[0], self.bias.detach().cpu().double().numpy()
+        return float((answers * np.logaddexp(0, np.stack([bias, -bias], axis=1))).sum() / max(answers.sum(), 1))
+
+
+class NextDay(Learner):
+    """CLMBR. Its output for a row is the representation."""
+
+    def __init__(self, network: Network, nodes: int) -> None:
+        super().__init__(network, nodes, nodes)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.encoder.forward(batch, batch.row_days)
+
+    def questions(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        assert batch.terms is not None
+        return batch.terms.nodes.values, batch.terms.present
+
+    def loss(self, batch: Batch) -> Tensor:
+        assert batch.terms is not None
+        return objective.loss(self.encoder(batch), self.encoder.embedding, self.bias, batch.terms)
+
+
+class Outcome(Learner):
+    """An end-to-end model. Its output for a row is one logit."""
+
+    def __init__(self, network: Network, nodes: int) -> None:
+        super().__init__(network, nodes, 1)
+        self.logit = nn.Linear(network.width, 1, bias=False)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.logit.forward(self.encoder(batch, batch.row_days)) + self.bias
+
+    def questions(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        assert batch.labels is not None
+        return np.zeros(len(batch.labels), np.int64), batch.labels
+
+    def loss(self, batch: Batch) -> Tensor:
+        labels = self.encoder.tensor(self.questions(batch)[1])
+        return functional.binary_cross_entropy_with_logits(self(batch)[:, 0], labels, reduction="sum")

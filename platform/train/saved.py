@@ -1,0 +1,83 @@
+"""Neural models in the store: training one into an artifact, and running a stored one over timelines."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..data.counts import POINT
+from ..store import Artifact
+from .sequences import read_hierarchy, read_sequences
+from .settings import Network, Schedule
+
+Report = Callable[[dict[str, float]], None]
+
+
+@dataclass(frozen=True)
+class Training:
+    """One neural trial. With `label` among the points' columns it is end to end; otherwise it pretrains."""
+
+    out: Artifact
+    timelines: Artifact
+    train: pd.DataFrame
+    validation: pd.DataFrame
+    network: Network
+    schedule: Schedule
+    context: int
+    seed: int
+
+    def __call__(self, report: Report, rank: int = 0, workers: int = 1, device: str | None = None) -> None:
+        # Imported here because a run that finds everything in the store should not wait for torch.
+        from . import loop, models
+
+        team = loop.Team(rank, workers, device) if device else loop.Team()
+        hierarchy, checkpoint = read_hierarchy(self.timelines), self.out / "checkpoint.safetensors"
+        kind = models.Outcome if "label" in self.train else models.NextDay
+
+        def after_epoch(state: loop.State) -> None:
+            if rank == 0:
+                checkpoint.write_arrays(state)
+            report({"epoch": len(state["curve"]), "validation_loss": float(state["curve"][-1, 1])})
+
+        fitted = loop.fit(
+            loop.create(kind, self.network, len(hierarchy.children), self.seed),
+            read_sequences(self.timelines, self.train, self.context),
+            read_sequences(self.timelines, self.validation, self.context),
+            hierarchy,
+            self.network,
+            self.schedule,
+            self.seed,
+            team,
+            checkpoint.read_arrays() if checkpoint.exists() else None,
+            after_epoch,
+        )
+        if rank == 0:
+            if not fitted.diverged:
+                (self.out / "weights.safetensors").write_arrays(fitted.weights)
+            self.out.commit(
+                network=asdict(self.network),
+                end_to_end=kind is models.Outcome,
+                context=self.context,
+                patients=self.train.subject_id.nunique(),
+                failure="the loss diverged" if fitted.diverged else None,
+                validation_loss=None if fitted.diverged or not len(fitted.curve) else fitted.curve[:, 1].min(),
+                base_rate_loss=fitted.base_rate_loss,
+                curve=fitted.curve[np.isfinite(fitted.curve).all(axis=1)].tolist(),
+            )
+            checkpoint.delete()
+
+
+def apply(model: Artifact, timelines: Artifact, wanted: Sequence[pd.DataFrame]) -> list[np.ndarray]:
+    """The stored model's outputs for each set of points. A point that several sets have is computed once."""
+    from . import loop, models
+
+    points = pd.concat(part[POINT] for part in wanted)
+    row, distinct = pd.MultiIndex.from_frame(points).factorize(sort=True)
+    facts, hierarchy = model.facts, read_hierarchy(timelines)
+    kind = models.Outcome if facts["end_to_end"] else models.NextDay
+    learner = loop.create(kind, Network(**facts["network"]), len(hierarchy.children), 0)
+    loop.load(learner, (model / "weights.safetensors").read_arrays()).to(loop.Team().device)
+    sequences = read_sequences(timelines, distinct.to_frame(index=False, name=POINT), facts["context"])
+    values = loop.outputs(learner, sequences, hierarchy)
+    return [values[rows] for rows in np.split(row, np.cumsum([len(part) for part in wanted])[:-1])]

@@ -1,0 +1,71 @@
+"""Reads stored timelines as the sequences that some prediction points may see."""
+
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ..data.counts import points_by_shard
+from ..data.tokens import DAY, last_of, locate, micros, within
+from ..store import Artifact
+from .batches import Hierarchy, Lists, Sequences, offsets
+
+
+def read_hierarchy(timelines: Artifact) -> Hierarchy:
+    def lists(column: pa.ChunkedArray) -> Lists:
+        array = column.combine_chunks()
+        return Lists(array.offsets.to_numpy().copy(), array.values.to_numpy().copy())
+
+    tokens, nodes = (timelines / "tokens.parquet").read_table(["nodes"]), (timelines / "nodes.parquet").read_table()
+    roots = np.flatnonzero(nodes["root"].to_numpy()).astype(np.int32)
+    return Hierarchy(lists(tokens["nodes"]), lists(nodes["children"]), roots)
+
+
+def read_sequences(timelines: Artifact, points: pd.DataFrame, context: int) -> Sequences:
+    """`points` has `subject_id` and `prediction_time`, and either `label` or, for pretraining, `first_target`.
+
+    Tokens go to a nameless scratch file a shard at a time, so they need not fit in memory.
+    """
+    points = points.reset_index(drop=True)
+    found, days = [], []
+    tokens_before = days_before = 0
+    with tempfile.TemporaryFile() as scratch:
+        for shard, part in enumerate(points_by_shard(points, timelines.facts["shards"])):
+            if part.empty:
+                continue
+            table = timelines.shard(shard).read_table()
+            table = table.filter(within(table, last_of(part)))
+            subject, time = table["subject_id"].to_numpy(), micros(table["available"].to_numpy())
+            date = time // DAY
+            opens = np.flatnonzero(np.append(True, (subject[1:] != subject[:-1]) | (date[1:] != date[:-1])))
+            starts, stops = locate(subject, time, part.subject_id.to_numpy(), micros(part.prediction_time))
+            birth, last = np.searchsorted(opens, starts), np.searchsorted(opens, stops) - 1
+            whole = stops == np.append(opens, len(subject))[last + 1]
+            places = {"birth": birth + days_before, "last": last + days_before, "cut": stops + tokens_before}
+            found.append(part.assign(**places, shared=whole & (last - birth < context)))
+            days.append((opens + tokens_before, date[opens].astype(np.int32), table["age"].to_numpy()[opens]))
+            scratch.write(table["token"].to_numpy().data)
+            tokens_before, days_before = tokens_before + len(subject), days_before + len(opens)
+        scratch.flush()
+        tokens = np.memmap(scratch, np.int32, "r")
+
+    # Encoders are causal, so one pass over a patient serves all rows that see whole days from birth on.
+    rows = pd.concat(found).sort_values(["subject_id", "shared", "cut"], kind="stable")
+    continued = rows.shared & rows.duplicated(["subject_id", "shared"], keep="last")
+    ends = rows[~continued]
+    opens, date, age = (np.concatenate(arrays) for arrays in zip(*days, strict=True))
+    return Sequences(
+        days=Lists(np.append(opens, len(tokens)), tokens),
+        date=date,
+        age=age,
+        subject=ends.subject_id.to_numpy(),
+        birth=ends.birth.to_numpy(),
+        last=ends["last"].to_numpy(),
+        length=np.minimum(ends["last"] - ends.birth + 1, context).to_numpy(),
+        cut=ends.cut.to_numpy(),
+        rows=Lists(offsets(np.diff(np.flatnonzero(~continued), prepend=-1)), rows.index.to_numpy()),
+        row_day=rows["last"].sort_index().to_numpy(),
+        label=points.label.to_numpy(np.float32) if "label" in points else None,
+        first_target=micros(points.first_target) // DAY if "first_target" in points else None,
+    )

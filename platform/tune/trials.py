@@ -1,0 +1,93 @@
+"""The trials other than neural training: a head's whole grid, and the probe of one encoder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from ..data.counts import Counts
+from ..data.years import Span
+from ..store import Artifact
+from ..train import logistic
+from ..train.heads import HEADS, Point, search
+from ..train.outputs import Outputs
+from ..train.saved import Report, apply
+
+MIN_CLASS_ROWS = 10
+
+
+class Trial(Protocol):
+    """Work that fills and commits one artifact."""
+
+    @property
+    def out(self) -> Artifact: ...
+
+    def __call__(self, report: Report) -> None: ...
+
+
+@dataclass(frozen=True)
+class HeadSearch:
+    """Prunes, fits and selects on the `train` and `validation` rows, and gives logits for the `scored` ones."""
+
+    out: Artifact
+    features: Counts | Outputs
+    labels: np.ndarray
+    train: np.ndarray
+    validation: np.ndarray
+    scored: np.ndarray
+    head: str
+    grid: Sequence[Point]
+    min_rows: int
+    seed: int
+
+    def __call__(self, report: Report) -> None:
+        names = self.features.fit(self.train, self.min_rows)
+        train, validation = ((self.features.transform(m, names), self.labels[m]) for m in (self.train, self.validation))
+        try:
+            losses, weights = search(HEADS[self.head], train, validation, self.grid, self.seed)
+        except FloatingPointError as error:
+            self.out.commit(failure=str(error), validation_loss=None, losses=[None] * len(self.grid))
+            return
+        logits, predict = np.full(len(self.labels), np.nan), HEADS[self.head].predictor(weights)
+        for rows, block in self.features.blocks(self.scored, names):
+            logits[rows] = predict(block)
+        (self.out / "features.parquet").write_table(names.to_frame(name="name"))
+        (self.out / "weights.safetensors").write_arrays(weights)
+        (self.out / "logits.safetensors").write_arrays({"logits": logits})
+        self.out.commit(failure=None, validation_loss=min(losses), losses=losses)
+        for point, loss in enumerate(losses):
+            report({"point": point, "validation_loss": loss})
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How well an LR head does on one encoder, task by task. The representations are not kept."""
+
+    out: Artifact
+    encoder: Artifact
+    timelines: Artifact
+    # By task: the points, with `label`, `year`, and which are for `train`, `validation` and `test`.
+    rows: Mapping[str, pd.DataFrame]
+    grids: Mapping[str, Sequence[Point]]
+    groups: Sequence[Span]
+
+    def __call__(self, report: Report) -> None:
+        from sklearn.metrics import roc_auc_score
+
+        results = []
+        representations = apply(self.encoder, self.timelines, list(self.rows.values()))
+        for (task, rows), x in zip(self.rows.items(), representations, strict=True):
+            y = rows.label.to_numpy()
+            train, validation = ((x[mask], y[mask]) for mask in (rows.train.to_numpy(), rows.validation.to_numpy()))
+            logits = logistic.predict(search(HEADS["lr"], train, validation, self.grids[task], 0)[1], x)
+            for group in self.groups:
+                test = (rows.test & group.holds(rows.year)).to_numpy()
+                scores = (np.nan, np.nan)
+                if min(y[test].sum(), (~y[test]).sum()) >= MIN_CLASS_ROWS:
+                    scores = logistic.log_loss(logits[test], y[test]), roc_auc_score(y[test], logits[test])
+                results.append((task, str(group), *scores))
+        (self.out / "scores.parquet").write_table(pd.DataFrame(results, columns=["task", "years", "log_loss", "auroc"]))
+        self.out.commit()
+        report({"tasks": len(self.rows)})

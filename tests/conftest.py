@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from ehrshift import api
+
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("RAY_ADDRESS", None)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "EHRSHIFT_TEST_DATA" not in os.environ:
+        pytest.skip("EHRSHIFT_TEST_DATA does not name the folder of public data sets")
+    return Path(os.environ["EHRSHIFT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def hospital(tmp_path_factory):
+    """A small synthetic export. Tests do not change it."""
+    folder = tmp_path_factory.mktemp("hospital")
+    api.simulate(folder, 1500, days=12, codes=6, prevalence=6, format="parquet", quiet=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_study(hospital):
+    """All five default models, on two tasks, at the smallest sizes that still train."""
+    return {
+        "data": {"path": str(hospital)},
+        "years": {"id": "2009-2014", "ood": ["2015-2017", "2018-2021"]},
+        "tasks": ["long_stay", "readmission"],
+        "bootstrap": 100,
+        "pretraining": {"epochs": 2, "batch_days": 1000, "probes": False},
+        "ete": {"epochs": 2, "batch_days": 1000},
+        "grids": {
+            "gru": {"width": 8, "rate": [0.01]},
+            "transformer": {"width": 8, "rate": [0.01], "layers": 1, "heads": 2, "head_width": 4, "feed_forward": 8},
+            "lr": {"c": [0.01, 1]},
+        },
+    }

@@ -1,0 +1,34 @@
+"""Runs a study's stages in the test's own process, for tests of what is computed rather than of where."""
+
+from ehrshift import study as studies
+from ehrshift.stages import graph
+from ehrshift.stages.run import Run
+from ehrshift.store import Place
+from ehrshift.terminal import Terminal
+from ehrshift.tracking import Tracker
+
+
+class Inline:
+    def __init__(self):
+        self.trials = []
+
+    def map_shards(self, function, jobs, neural=False):
+        return ((number, function(*job)) for number, job in enumerate(jobs))
+
+    map_tasks = map_shards
+
+    def run_trials(self, trials, workers, neural, finished):
+        for number, trial in enumerate(trials):
+            trial(lambda metrics: None)
+            self.trials.append(trial)
+            finished(number)
+
+
+def start(settings, out, *overrides, tracker=None, quiet=True):
+    return Run(studies.build(settings, overrides), Place.of(out), Inline(), Terminal(quiet), tracker or Tracker())
+
+
+def run(settings, out, *overrides, until="report", **options):
+    this = start(settings, out, *overrides, **options)
+    this.timings = graph.execute(this, until)
+    return this
