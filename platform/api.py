@@ -68,6 +68,23 @@ def run(
     return result
 
 
+def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[str] = (), quiet: bool = False) -> str:
+    """Profile an export, write a commented study file for it, and return that file's text."""
+    from .stages import starter
+
+    target, terminal = Place.of(out), Terminal(quiet)
+    if target.exists():
+        raise InputError(f"--out: {target} exists already. Remove it, or name another file.")
+    settings = studies.build(
+        {"data": {"path": data}, "years": {"id": 1000, "ood": 1001}}, overrides
+    )  # years come later
+    with tempfile.TemporaryDirectory() as scratch, _running(settings, Place(scratch), terminal, Tracker()) as this:
+        text = starter.compose(starter.survey(this), settings, target.uri.rpartition("/")[0])
+    target.write_bytes(text.encode())
+    terminal.say(f"{text}\nWritten to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
+    return text
+
+
 def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: Any) -> None:
     """Write a synthetic OMOP export into a new or empty folder. `settings` are those of `Simulation`."""
     from .data.simulator import export

@@ -54,6 +54,18 @@ def simulate(
 
 
 @app.command()
+def init(
+    data: Annotated[str, Argument(help="An OMOP or MEDS folder.")],
+    out: Annotated[str, Option(metavar="FILE", help="The study file to write.")] = "study.yaml",
+    overrides: Overrides = None,
+) -> None:
+    """Profile the data and write a study file to start from."""
+    from . import api
+
+    api.init(data, out, overrides=overrides or ())
+
+
+@app.command()
 def run(
     study: Annotated[str, Argument(help="The study file.")],
     out: Annotated[str, Option(metavar="DIR", help="The results folder. A second run into it reuses the first.")],

@@ -1,6 +1,8 @@
 """Places each patient's dates in true years. Offsets relabel years; no timestamp ever moves."""
 
 from dataclasses import dataclass
+from datetime import date
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,15 @@ _OFFSETS = Schema(
     },
     required=(("subject_id",), ("years", "anchor_year"), ("years", "anchor_year_group")),
 )
+
+SHIFTED = (
+    "Most rows are dated in the future, so dates seem to be shifted per patient. Then year groups say nothing about "
+    "change over time until data.year_offsets places each patient in true years."
+)
+
+
+def look_shifted(years: Any) -> bool:
+    return len(years) > 0 and bool(np.median(years) > date.today().year)
 
 
 @dataclass(frozen=True)

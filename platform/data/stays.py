@@ -48,14 +48,22 @@ def describe(events: Artifact, shard: int, icu: Sequence[str], settings: CohortS
         return database.sql(_STAYS).to_arrow_table().to_pandas(date_as_object=False)
 
 
+def _overnight(visits: pd.DataFrame) -> pd.DataFrame:
+    return visits[~visits.name.isin(NOT_ADMISSIONS) & (visits.overnight > 0)]
+
+
+def misses_admissions(visits: pd.DataFrame) -> bool:
+    """Whether most overnight visits that could be admissions are not counted as such."""
+    overnight = _overnight(visits)
+    return bool(2 * overnight.overnight[overnight.inpatient].sum() < overnight.overnight.sum())
+
+
 def check_default_inpatient(visits: pd.DataFrame) -> None:
-    """Refuse the default list of inpatient visits where it would miss most admissions."""
-    overnight = visits[~visits.name.isin(NOT_ADMISSIONS)].groupby(["inpatient", "name"]).overnight.sum()
-    missed = overnight[(overnight > 0) & ~overnight.index.get_level_values("inpatient").astype(bool)]
-    if missed.sum() > overnight.sum() / 2:
-        counts = overnight[overnight > 0].droplevel("inpatient").nlargest(12)
+    if misses_admissions(visits):
+        rows = _overnight(visits)
+        counts = rows.groupby("name").overnight.sum().nlargest(12)
         raise InputError(
-            f"cohort.inpatient: the default finds only {overnight.sum() - missed.sum():,} of {overnight.sum():,} "
-            f"overnight visits. By visit concept they are {', '.join(f'{name}: {n:,}' for name, n in counts.items())}. "
-            "List those that are admissions in cohort.inpatient."
+            f"cohort.inpatient: the default finds only {rows.overnight[rows.inpatient].sum():,} of "
+            f"{rows.overnight.sum():,} overnight visits. By visit concept they are "
+            f"{', '.join(f'{name}: {n:,}' for name, n in counts.items())}. List the admissions in cohort.inpatient."
         )

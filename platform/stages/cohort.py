@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ..data import stays, tasks
-from ..data.calendar import Calendar
+from ..data.calendar import SHIFTED, Calendar, look_shifted
 from ..data.cohort import Cohort, learnable, why_not_fitted
 from ..data.events import read_persons
 from ..data.files import list_files
@@ -42,6 +42,8 @@ def build_cohort(run: Run, source: Source) -> Rows:
     run.results |= {"cohort.parquet": out, "attrition.csv": out}
 
     rows, fitted = (out / "cohort.parquet").read_frame(), {}
+    if look_shifted(rows.year):
+        run.note(SHIFTED)
     for task in study.tasks:
         own = rows[rows.task == task.name].reset_index(drop=True)
         if reason := out.facts["reasons"].get(task.name) or why_not_fitted(own, study.years.id):

@@ -1,7 +1,5 @@
 """One training on several Ray Train workers."""
 
-import os
-import socket
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,8 +22,8 @@ class _NoGroup(Backend):
 
 
 @dataclass
-class _WorkersFormTheGroup(TorchConfig):
-    """Ray Train's own process group listens on every interface. `_work` forms one on the node's address alone."""
+class _MeetInAFile(TorchConfig):
+    """For a local run. Ray Train's own rendezvous listens on every interface, and asks DNS for its peers' names."""
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -35,10 +33,11 @@ class _WorkersFormTheGroup(TorchConfig):
 def train_on_workers(
     training: Training, workers: int, cpus: float, gpus: float, storage: str, callbacks: Sequence[Any]
 ) -> None:
+    local = ray.util.get_node_ip_address() in ("127.0.0.1", "::1") and "://" not in storage
     TorchTrainer(
         _work,
-        train_loop_config={"training": ray.put(training), "threads": max(1, int(cpus))},
-        torch_config=_WorkersFormTheGroup(),
+        train_loop_config={"training": ray.put(training), "threads": max(1, int(cpus)), "storage": storage},
+        torch_config=_MeetInAFile() if local else TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers, use_gpu=gpus > 0, resources_per_worker={"CPU": cpus} | ({"GPU": gpus} if gpus else {})
         ),
@@ -56,23 +55,10 @@ def _work(config: dict[str, Any]) -> None:
     context, device = ray.train.get_context(), get_device()
     rank, workers = context.get_world_rank(), context.get_world_size()
     torch.set_num_threads(config["threads"])
-    host = ray.util.get_node_ip_address()
-    listener = (
-        socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        if rank == 0
-        else None
-    )
-    host, port = broadcast_from_rank_zero(listener.getsockname()[:2] if listener else (host, 0))
-    store = torch.distributed.TCPStore(  # type: ignore[attr-defined]
-        host, port, workers, rank == 0, master_listen_fd=listener.detach() if listener else None
-    )
-    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
-    torch.distributed.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=workers
-    )
-    try:
-        training: Training = ray.get(config["training"])
-        training(ray.train.report, rank, workers, str(device))
-        barrier()
-    finally:
-        torch.distributed.destroy_process_group()
+    if not torch.distributed.is_initialized():
+        meeting = broadcast_from_rank_zero(f"file://{config['storage']}/{uuid.uuid4().hex}")
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=workers)
+    training: Training = ray.get(config["training"])
+    training(ray.train.report, rank, workers, str(device))
+    barrier()
