@@ -16,6 +16,7 @@ ROW_COLUMNS = {"subject_id", "person_id", "prediction_time"}  # a table with any
 Cell = tuple[str, str, str, str]  # task, years, attribute, level
 EVERYONE, TEST = ("all", "all"), ("split", "test")
 CLASSES = ("rows", "events", "others")
+COUNTED = ("characteristics", "metrics", "subgroups")
 
 
 def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.DataFrame]:
@@ -24,7 +25,7 @@ def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.Da
     if min_cell <= 1:
         return shown
     filled = {name: table for name, table in shown.items() if len(table)}
-    cells = {name: _cells(name, filled[name]) for name in ("characteristics", "metrics", "subgroups") if name in filled}
+    cells = {name: _cells(name, table) for name, table in filled.items() if name in COUNTED}
 
     ledger = Ledger(min_cell)
     _enter_cells(ledger, filled, cells)

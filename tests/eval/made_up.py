@@ -47,3 +47,56 @@ def cohort(size, models=("count_lr",), *, task="mortality", seed=0, drift=0.0, b
 
 def results(rows, logits, years=YEARS, replicates=100, seed=0, single_years=True, **more):
     return evaluate(rows, logits, years, replicates=replicates, seed=seed, single_years=single_years, **more)
+
+
+def study(tasks=("mortality",), years=YEARS):
+    grid = {"width": [64], "rate": [0.01, 0.001], "dropout": [0.1]}
+    return {
+        "seed": 0,
+        "data": {"path": "/secret/export", "availability": "safe", "codes": "standard"},
+        "cohort": {"inpatient": [9201], "icu": [32037], "admissions": "all"},
+        "tasks": list(tasks),
+        "years": {"id": str(years.id), "ood": [str(group) for group in years.ood]},
+        "bootstrap": 100,
+        "features": {"min_rows": 25, "min_patients": 25, "context": 4000, "inputs": "all"},
+        "pretraining": {"epochs": 7, "patience": 3, "batch_days": 500, "patients": "cohort", "sizes": [0.25]},
+        "ete": {"epochs": 5, "patience": 2, "batch_days": 500},
+        "grids": {"gru": grid, "transformer": grid, "lr": {"c": [0.01, 0.1]}, "gbm": {"leaves": [7, 31]}},
+    }
+
+
+def run_tables(tasks=("mortality",), size=10_000):
+    """The tables that the earlier stages of a run add to those of the evaluation."""
+    rng = np.random.default_rng(0)
+    points = [("grid", 2000)] * 4 + [("size", 500), ("size", 2000), ("untrained", 0)]
+    probes = [
+        (encoder, kind, '{"rate": 0.01}', patients, loss, task, str(group), loss + rng.normal(0.2, 0.004), 1 - loss)
+        for encoder in ("gru", "transformer")
+        for (kind, patients), loss in zip(points, rng.uniform(0.2, 0.23, len(points)), strict=True)
+        for task in tasks
+        for group in YEARS.groups
+    ]
+    attrition = [("all", "visits", 0, size + 403), ("all", "under 18", 400, size + 3), ("all", "no end", 3, size)]
+    tables = {
+        "attrition": ("task rule removed left", attrition + [(task, "candidate rows", 0, size) for task in tasks]),
+        "accounting": (
+            "table outcome reason rows",
+            [("person", "read", "", 6004), ("person", "kept", "", 6000), ("person", "dropped", "a second row", 4)],
+        ),
+        "availability": ("rule events", [("billing", 12_345), ("undated", 7)]),
+        "suspects": (
+            "task code name rows events patients sensitivity precision auroc",
+            [(tasks[0], "Z51.5", "Palliative care", 200, 197, 150, 0.5, 0.985, 0.75)],
+        ),
+        "trials": (
+            "model task stage years settings validation_loss base_rate_loss epochs status selected edge note",
+            [
+                ("clmbr_gru", "", "pretraining", "2009-2012", '{"rate": 0.01}', 0.2, 0.3, 7, "ok", True, "", ""),
+                ("count_lr", tasks[0], "head", "2009-2012", '{"c": 0.1}', 0.4, None, None, "ok", True, "c=0.1", ""),
+                ("ete_gru", tasks[0], "ete", "2009-2012", "{}", None, None, 1, "failed", False, "", "lost /secret/x"),
+            ],
+        ),
+        "probes": ("encoder kind settings pretraining_patients pretraining_loss task years log_loss auroc", probes),
+        "notes": ("text", [("The width was chosen from the size of /secret/export, as 64.",)]),
+    }
+    return {name: pd.DataFrame(rows, columns=columns.split()) for name, (columns, rows) in tables.items()}

@@ -1,0 +1,89 @@
+"""The report: one self-contained page, and each of its figures as a file."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from ..data.years import Span
+from ..train.catalogue import MODELS
+from . import curve_figures, figures, findings, listings
+from .bootstrap import MIN_CLASS
+from .disclosure import public
+from .drawing import draw
+from .evaluate import combine
+from .names import model_title, task_title
+from .results import Results, count
+from .runner import Runner, serial
+from .settings import ReportSettings
+
+SECTIONS = {
+    "time": (figures.performance, figures.decay, figures.by_year),
+    "models": (figures.differences, curve_figures.reclassification),
+    "calibration": (curve_figures.calibration, curve_figures.decisions),
+    "subgroups": (figures.subgroups,),
+    "pretraining": (curve_figures.pretraining_loss, curve_figures.pretraining_size),
+}
+
+
+def render(
+    tables: Mapping[str, pd.DataFrame],
+    study: Mapping[str, Any],
+    provenance: Mapping[str, Any],
+    settings: ReportSettings,
+    run: Runner = serial,
+) -> dict[str, bytes]:
+    """Files by relative path. Of `study` only `years` is required: the methods describe whatever else is there."""
+    groups = [str(Span.parse(group)) for group in (study["years"]["id"], *study["years"]["ood"])]
+    given = {name: table for name, table in tables.items() if len(table)}
+    results = Results(public(combine([]) | given, settings.min_cell), groups)
+    drawable = results["metrics"]["estimate"].notna().any()
+    sections = {
+        name: [exhibit for make in makers for exhibit in make(results)] if drawable else []
+        for name, makers in SECTIONS.items()
+    }
+    exhibits = [exhibit for section in sections.values() for exhibit in section]
+    drawn = run(draw, [(exhibit.chart, bool(provenance.get("synthetic"))) for exhibit in exhibits])
+    images = {exhibit.name: image for exhibit, image in zip(exhibits, drawn, strict=True)}
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.ChainableUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        task=task_title,
+        model=model_title,
+        joined=findings.joined,
+        without_paths=listings.without_paths,
+        base64=lambda image: base64.b64encode(image).decode(),
+        cell=lambda value: count(None if 0 < value < settings.min_cell else value),
+    )
+    trials = results["trials"]
+    page = environment.get_template("report.html").render(
+        study=study,
+        provenance=provenance,
+        min_cell=settings.min_cell,
+        min_class=MIN_CLASS,
+        groups=groups,
+        tasks=results.tasks,
+        models=list(results.looks),
+        catalogue=[MODELS[model] for model in results.looks if model in MODELS],
+        summary=findings.summary(results),
+        findings=findings.findings(results),
+        primary_tests=findings.primary_tests(results),
+        sections=sections,
+        images=images,
+        prevalence=listings.prevalence(results),
+        cohorts={task: [listings.cohort(results, task, kind) for kind in ("group", "year")] for task in results.tasks},
+        books=listings.bookkeeping(results),
+        selection=listings.selection(results),
+        trials=len(trials),
+        notes=list(results["notes"].get("text", ())),
+    )
+    return {"report.html": page.encode()} | {f"figures/{name}.svg": image for name, image in images.items()}
