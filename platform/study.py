@@ -82,8 +82,8 @@ class _Loader(yaml.BaseLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         keys = [key.value for key, _ in node.value]
-        for key, _ in node.value:
-            if keys.count(key.value) > 1:
+        for number, (key, _) in enumerate(node.value):
+            if key.value in keys[:number]:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice; keep one", problem_mark=key.start_mark)
         return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from ..store import Place
 from .reader import Links
 
-_ICD = re.compile(r"((?:.*/)?ICD[^/]*/+(?:(?:9|10|11)[A-Z]*//)?)([A-Z0-9][A-Z0-9.]{2,})")
+_ICD = re.compile(r"((?:.*/)?ICD(?:[-_]?\d[^/]*)?/+(?:(?:9|10|11)[A-Z]*//)?)([A-Z0-9][A-Z0-9.]{2,})")
 _ATC = re.compile(r"((?:.*/)?ATC/+)([A-Z]\d\d[A-Z0-9]*)")
 _ATC_LEVELS = {7: 5, 5: 4, 4: 3, 3: 1}
 

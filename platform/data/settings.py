@@ -38,7 +38,9 @@ class MedsCodes:
 
     discharge: Texts = ("HOSPITAL_DISCHARGE",)
     emergency: Texts = ("ED_REGISTRATION", "Visit/ER")
-    billing: Texts = ("(^|/)(ICD|CPT|HCPCS|(MS-?|APR-?)?DRG)([-_]?(4|9|10|11)[-_]?[A-Z]*)?/",)  # regular expressions
+    billing: Texts = (
+        "(?i)(^|/)(ICD|CPT|HCPCS|(MS-?|APR-?)?DRG)([-_]?(4|9|10|11)[-_]?[A-Z]*)?/",
+    )  # regular expressions
     race_column: str | None = None
     ethnicity_column: str | None = None
 

@@ -103,7 +103,8 @@ def _apply(
     applied = {}
     wanted: dict[Artifact, dict[Artifact, pd.DataFrame]] = {}
     for (task, name), network in networks.items():
-        points = rows.tasks[task][POINT]
+        own, span = rows.tasks[task], run.study.years.id
+        points = own[POINT].assign(fitted=learnable(own, span, "train") | learnable(own, span, "validation"))
         applied[task, name] = Outputs(run.store.artifact("outputs", 1, network=network, points=points), points)
         wanted.setdefault(network, {})[applied[task, name].artifact] = points
     writers = [(partial(outputs.write, network, features.timelines), outs) for network, outs in wanted.items()]

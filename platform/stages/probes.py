@@ -60,7 +60,7 @@ def probe(run: Run, rows: Rows, encoders: Mapping[str, Search], fits: Fits) -> l
     for task, own in rows.tasks.items():
         masks = {split: learnable(own, study.years.id, split) for split in ("train", "validation")}
         marked = own[[*POINT, "label", "year"]].assign(**masks, test=own.split == "test")
-        points[task] = marked[marked.train | marked.validation | marked.test]
+        points[task] = marked.assign(fitted=marked.train | marked.validation).query("fitted or test")
     found, probes = [], []
     for name, kind, settings, trial in wanted:
         if not trial.out.facts["failure"]:

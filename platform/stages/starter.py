@@ -77,7 +77,13 @@ def survey(run: Run) -> Profile:
     if not (years := profile.year_groups(by_year)):
         raise InputError(f"{data.path} has its admissions or labels in one year, and a study needs two or more.")
     return Profile(
-        source, visits.assign(label=visits.name.map(concepts).fillna("")), icu, inpatient, chosen, by_year, years
+        source,
+        visits.assign(label=visits.name.map(concepts).astype("str").fillna("")),
+        icu,
+        inpatient,
+        chosen,
+        by_year,
+        years,
     )
 
 

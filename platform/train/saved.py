@@ -69,15 +69,22 @@ class Training:
 
 
 def apply(model: Artifact, timelines: Artifact, wanted: Sequence[pd.DataFrame]) -> list[np.ndarray]:
-    """The stored model's outputs for each set of points. A point that several sets have is computed once."""
+    """The stored model's outputs for each set of points. A point that several sets have is computed once.
+
+    Points marked `fitted` never share a batch with the rest. A batch's shape shows in the rounding of its outputs,
+    and so not even that trace of test patients or later years reaches a head.
+    """
     from . import loop, models
 
-    points = pd.concat(part[POINT] for part in wanted)
-    row, distinct = pd.MultiIndex.from_frame(points).factorize(sort=True)
     facts, hierarchy = model.facts, read_hierarchy(timelines)
     kind = models.Outcome if facts["end_to_end"] else models.NextDay
     learner = loop.create(kind, Network(**facts["network"]), len(hierarchy.children), 0)
     loop.load(learner, (model / "weights.safetensors").read_arrays()).to(loop.Team().device)
-    sequences = read_sequences(timelines, distinct.to_frame(index=False, name=POINT), facts["context"])
-    values = loop.outputs(learner, sequences, hierarchy)
+
+    keys = ["fitted", *POINT]
+    points = pd.concat(part.reindex(columns=keys, fill_value=False) for part in wanted)
+    row, distinct = pd.MultiIndex.from_frame(points).factorize(sort=True)
+    groups = distinct.to_frame(index=False, name=keys).groupby("fitted")
+    sequences = (read_sequences(timelines, group[POINT], facts["context"]) for _, group in groups)
+    values = np.concatenate([loop.outputs(learner, each, hierarchy) for each in sequences])
     return [values[rows] for rows in np.split(row, np.cumsum([len(part) for part in wanted])[:-1])]

@@ -1,0 +1,8 @@
+# MIMIC-IV in MEDS. docs/mimic.md goes from the download to the report.
+data:
+  path: ../data/mimic_meds
+  year_offsets: ../data/mimiciv/hosp/patients.csv.gz
+  meds:
+    race_column: race  # remove this where the conversion has no such column
+# Years are known only in bands of three, so groups are whole bands.
+years: {id: 2008-2013, ood: [2014-2016, 2017-2022]}

@@ -1,0 +1,109 @@
+import shutil
+import socket
+
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+
+import inline
+from ehrshift.store import Place
+from ehrshift.tracking import Tracker
+
+
+def publish(study, out, *overrides, tracker=None):
+    tracker = tracker or Tracker.for_results(Place.of(out), pytest.fail)
+    inline.run(
+        study,
+        out,
+        "grids.gru.rate=[0.01, 0.001]",
+        "models=[count_lr, clmbr_gru_lr, ete_gru]",
+        *overrides,
+        tracker=tracker,
+    )
+    tracker.close("FINISHED")
+
+
+def runs(out):
+    client = MlflowClient(f"sqlite:///{out}/mlflow.db")
+    return client, client.search_runs([client.get_experiment_by_name("ehrshift").experiment_id])
+
+
+@pytest.fixture(scope="module")
+def out(small_study, tmp_path_factory):
+    out = tmp_path_factory.mktemp("tracked")
+    publish(small_study, out)
+    return out
+
+
+def test_the_study_is_the_parent_of_its_trials_and_final_models(out):
+    client, found = runs(out)
+    (parent,) = (run for run in found if run.data.tags["stage"] == "study")
+    children = [run for run in found if run is not parent]
+    assert pd.Series(run.data.tags["stage"] for run in children).value_counts().to_dict() == {
+        "final": 6,
+        "ete": 4,
+        "head": 4,
+        "pretraining": 2,
+    }
+    assert {run.data.tags["mlflow.parentRunId"] for run in children} == {parent.info.run_id}
+    assert {run.info.status for run in found} == {"FINISHED"}
+    assert sum("selected" in run.data.tags for run in children) == 7
+    assert (parent.data.params["years.id"], parent.data.tags["version.ray"], parent.data.tags["synthetic"]) == (
+        "2009-2014",
+        "2.61.0",
+        "true",
+    )
+    assert parent.data.tags["fingerprint"] in (out / "report.html").read_text()
+    assert {"report.html", "study.yaml", "tables", "figures"} == {
+        file.path for file in client.list_artifacts(parent.info.run_id)
+    }
+
+
+def test_curves_and_intervals_are_those_of_the_tables(out):
+    client, found = runs(out)
+    named = {run.info.run_name: run for run in found}
+    curve = client.get_metric_history(named["clmbr_gru: rate=0.01"].info.run_id, "validation_loss")
+    assert [point.step for point in curve] == [1, 2]
+    assert min(point.value for point in curve) == pytest.approx(pd.read_csv(out / "trials.csv").validation_loss[1])
+
+    final = named["count_lr long_stay"]
+    table = (
+        pd.read_csv(out / "metrics.csv")
+        .query("model == 'count_lr' and task == 'long_stay' and metric == 'auroc'")
+        .set_index("years")
+    )
+    assert final.data.metrics["auroc_lower/2018-2021"] == pytest.approx(table.lower["2018-2021"])
+    by_year = {str(point.step): point.value for point in client.get_metric_history(final.info.run_id, "auroc")}
+    assert by_year == pytest.approx(table.estimate[table.index.str.isdigit()].dropna().to_dict())
+
+
+def test_only_aggregates_leave_the_results_folder(out):
+    tables = list((out / "mlflow-files").rglob("*.csv"))
+    assert len(tables) > 8
+    for path in tables:
+        table = pd.read_csv(path)
+        assert "subject_id" not in table
+        counts = table.filter(["rows", "events", "patients", "removed", "left"]).apply(pd.to_numeric, errors="coerce")
+        assert not ((counts > 0) & (counts < 11)).any(axis=None), path.name
+    assert pd.read_csv(out / "metrics.csv").events.between(1, 10).any(), "the local tables keep small counts"
+
+
+def test_a_server_that_is_down_costs_nothing_and_later_runs_add_each_thing_once(
+    out, small_study, tmp_path, monkeypatch
+):
+    shutil.copytree(out / "store", tmp_path / "store")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    warnings = []
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        publish(
+            small_study,
+            tmp_path,
+            tracker=Tracker(f"http://127.0.0.1:{refusing.getsockname()[1]}", warn=warnings.append),
+        )
+    assert len(warnings) == 1
+    assert (tmp_path / "report.html").exists()
+
+    for overrides, studies in (((), 1), (["resources.cpus=1"], 1), (["bootstrap=30"], 2)):
+        publish(small_study, tmp_path, *overrides)
+        assert len(runs(tmp_path)[1]) == studies * len(runs(out)[1])

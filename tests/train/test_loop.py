@@ -1,0 +1,67 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import toy
+from ehrshift.train import loop
+from ehrshift.train.models import ARCHITECTURES, NextDay, Outcome
+from ehrshift.train.settings import Schedule
+
+TRAIN, HELD_OUT = toy.timelines([12] * 80), toy.timelines([12] * 30, seed=1)
+
+
+def labels(patients):
+    return [sum(10 in day for day in patient) > 8 for patient in patients]
+
+
+def fit(architecture="gru", kind=NextDay, epochs=4, patience=9, device="cpu", label=labels, network=None, **options):
+    settings = toy.network(architecture, **network or {})
+    model = loop.create(kind, settings, len(toy.PARENTS), 0)
+    data = [toy.sequences(patients, label(patients) if kind is Outcome else None) for patients in (TRAIN, HELD_OUT)]
+    return loop.fit(
+        model, *data, toy.HIERARCHY, settings, Schedule(epochs, patience, 100), 0, loop.Team(device=device), **options
+    )
+
+
+@pytest.mark.parametrize("device", toy.DEVICES)
+@pytest.mark.parametrize("kind", [NextDay, Outcome])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_it_learns(architecture, kind, device):
+    fitted = fit(architecture, kind, epochs=6, device=device)
+    assert fitted.curve[:, 1].min() < 0.85 * fitted.base_rate_loss
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_resumed_training_ends_where_an_unbroken_one_does(architecture):
+    states, noisy = [], {"dropout": 0.2, "code_dropout": 0.2}
+    whole = fit(architecture, network=noisy, after_epoch=states.append)
+    resumed = fit(architecture, network=noisy, resume=states[1])
+    np.testing.assert_array_equal(resumed.curve, whole.curve)
+    np.testing.assert_equal(resumed.weights, whole.weights)
+
+
+def test_patience_stops_it_and_the_best_epoch_is_kept_and_was_validated_without_noise():
+    def noise(patients):
+        return np.random.default_rng(len(patients)).random(len(patients)) < 0.5
+
+    fitted = fit(kind=Outcome, epochs=50, patience=2, label=noise, network={"dropout": 0.3, "code_dropout": 0.3})
+    assert len(fitted.curve) == fitted.curve[:, 1].argmin() + 3 < 50
+    model = loop.load(loop.create(Outcome, toy.network("gru"), len(toy.PARENTS), 1), fitted.weights)
+    logits = loop.outputs(model, toy.sequences(HELD_OUT, noise(HELD_OUT)), toy.HIERARCHY)[:, 0]
+    assert np.logaddexp(0, np.where(noise(HELD_OUT), -logits, logits)).mean() == pytest.approx(
+        fitted.curve[:, 1].min(), rel=1e-5
+    )
+
+
+def test_divergence_ends_it():
+    fitted = fit(epochs=9, network={"rate": 1e30})
+    assert fitted.diverged
+    assert len(fitted.curve) == 1
+
+
+def test_it_needs_only_torch_numpy_and_numba():
+    heavy = "{'ray', 'mlflow', 'pandas', 'duckdb', 'pydantic', 'safetensors', 'sklearn'}"
+    program = f"import sys, ehrshift.train.loop; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "[]\n"
