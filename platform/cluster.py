@@ -61,6 +61,23 @@ class Backend(Protocol):
         """Commit every trial's artifact."""
 
 
+class InProcess:
+    """One job after another in this process, for work that takes less time than starting Ray does."""
+
+    def map_shards(self, function: Callable[..., Any], jobs: Jobs, neural: bool) -> Iterator[tuple[int, Any]]:
+        return self.map_tasks(function, jobs)
+
+    def map_tasks(self, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[int, Any]]:
+        return ((number, function(*job)) for number, job in enumerate(jobs))
+
+    def run_trials(
+        self, trials: Sequence["Trial"], workers: int, neural: bool, finished: Callable[[int], None]
+    ) -> None:
+        for number, trial in enumerate(trials):
+            trial(lambda metrics: None)
+            finished(number)
+
+
 class RayBackend(ExitStack):
     """Ray Data for shards, Ray tasks for statistics, Ray Tune for trials. Leaving it ends what it started."""
 

@@ -1,6 +1,7 @@
 """Runs a study's stages in the test's own process, for tests of what is computed rather than of where."""
 
 from ehrshift import study as studies
+from ehrshift.cluster import InProcess
 from ehrshift.stages import graph
 from ehrshift.stages.run import Run
 from ehrshift.store import Place
@@ -8,20 +9,13 @@ from ehrshift.terminal import Terminal
 from ehrshift.tracking import Tracker
 
 
-class Inline:
+class Inline(InProcess):
     def __init__(self):
         self.trials = []
 
-    def map_shards(self, function, jobs, neural=False):
-        return ((number, function(*job)) for number, job in enumerate(jobs))
-
-    map_tasks = map_shards
-
-    def run_trials(self, trials, workers, neural, finished):
-        for number, trial in enumerate(trials):
-            trial(lambda metrics: None)
-            self.trials.append(trial)
-            finished(number)
+    def run_trials(self, trials, *arguments):
+        self.trials += trials
+        super().run_trials(trials, *arguments)
 
 
 def start(settings, out, *overrides, tracker=None, quiet=True):

@@ -38,7 +38,7 @@ def _stages(run: Run) -> Iterator[None]:
     fits = predict(run, rows, features, encoders)
     probed = probe(run, rows, encoders, fits)
     yield
-    measured = measure(run, rows, fits, probed)
+    measured = measure(run, source, rows, features, fits, probed)
     yield
     write_report(run, source, features, measured)
     yield

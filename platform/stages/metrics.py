@@ -9,11 +9,15 @@ from ..eval.tables import to_csv
 from ..store import Artifact
 from . import probes
 from .cohort import Rows
+from .events import Source
+from .features import Features
 from .predictions import Fits
 from .run import Run
 
 
-def measure(run: Run, rows: Rows, fits: Fits, probed: list[probes.Probed]) -> Artifact:
+def measure(
+    run: Run, source: Source, rows: Rows, features: Features, fits: Fits, probed: list[probes.Probed]
+) -> Artifact:
     by_task = [_task(run, rows, task, fits) for task in fits]
     out = run.store.artifact("results", 1, tasks=by_task, probes=probed)
     if run.missing(out):
