@@ -38,7 +38,7 @@ def thresholds(prevalence: float) -> Floats:
 def decisions(logit: Floats, label: Flags, cuts: Floats) -> Iterator[Record]:
     """Net benefit of acting on the rows whose risk exceeds each threshold, and of acting on all."""
     risk, rows, events = probability(logit), len(label), label.sum()
-    for threshold in cuts:
+    for threshold in (0.0, *cuts):
         flagged = label[risk > threshold]
         true, odds = flagged.sum(), threshold / (1 - threshold)
         yield {

@@ -6,7 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -58,7 +58,7 @@ class Panel:
     series: list[Series] = field(default_factory=list)
     ticks: Sequence[str] = ()  # names of the positions 0, 1, ...; none on a numeric axis
     level: float | None = None  # a horizontal guide
-    better: Literal[-1, 0, 1] | int = 0  # tint the better and the worse side of `level`
+    better: int = 0  # the sign of the better side of `level`, to tint both sides
     shaded: Sequence[tuple[int, bool]] = ()  # (position, whether it is better)
     floor: float | None = None  # the lowest value shown
 
@@ -78,25 +78,28 @@ def draw(chart: Chart, synthetic: bool) -> bytes:
     gap = ROW_GAP + 0.14 * max(tick.count("\n") for _, row in chart.rows for p in row for tick in [*p.ticks, ""])
     top = 0.4 + LEGEND_LINE * (-(-len(named) // LEGEND_COLUMNS) + synthetic)
     height = top + len(chart.rows) * (PANEL_HEIGHT + gap) + 0.15 * bool(chart.x_label) - 0.2
-    width = (WIDTH - LEFT - RIGHT - COLUMN_GAP * (columns - 1)) / columns
+    margins = LEFT + RIGHT + COLUMN_GAP * (columns - 1)
+    ticks = max(sum(map(bool, panel.ticks)) for _, row in chart.rows for panel in row)
+    width = max((WIDTH - margins) / columns, 1.6, 0.34 * ticks)
+    page = margins + columns * width
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the text stays text, and the reader's fonts draw it
-        figure = Figure((WIDTH, height))
+        figure = Figure((page, height))
         for index, (title, panels) in enumerate(chart.rows):
             bottom = height - top - PANEL_HEIGHT - index * (PANEL_HEIGHT + gap)
             middle = (bottom + PANEL_HEIGHT / 2) / height
             upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
-            figure.text(0.18 / WIDTH, middle, _fitted(title, 20, lines=2), weight="bold", **upright)
-            figure.text(0.42 / WIDTH, middle, chart.y_label, size=8, **upright)
+            figure.text(0.18 / page, middle, _fitted(title, 20, lines=2), weight="bold", **upright)
+            figure.text(0.42 / page, middle, chart.y_label, size=8, **upright)
             row = []
             for column, panel in enumerate(panels):
                 left = LEFT + column * (width + COLUMN_GAP)
-                axes = figure.add_axes((left / WIDTH, bottom / height, width / WIDTH, PANEL_HEIGHT / height))
+                axes = figure.add_axes((left / page, bottom / height, width / page, PANEL_HEIGHT / height))
                 if _panel(axes, panel):
                     row.append(axes)
             for axes in row if chart.same_scale else ():
                 axes.set_ylim(min(each.get_ylim()[0] for each in row), max(each.get_ylim()[1] for each in row))
-        figure.text((LEFT + WIDTH - RIGHT) / 2 / WIDTH, 0.08 / height, chart.x_label, ha="center")
+        figure.text((LEFT + page - RIGHT) / 2 / page, 0.08 / height, chart.x_label, ha="center")
         if synthetic:
             notice = "SYNTHETIC DATA: these results describe no real patients"
             figure.text(0.5, 1 - 0.16 / height, notice, ha="center", color="#A33C00", weight="bold")
@@ -146,7 +149,7 @@ def _panel(axes: Axes, panel: Panel) -> bool:
             bars = np.column_stack([*series.bounds, np.full(len(series.x), np.nan)])  # one line, broken between bars
             axes.plot(np.repeat(series.x, 3), bars.ravel(), color=series.look.colour, linewidth=0.9)
         axes.plot(series.x, series.y, **_style(series))
-    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if panel.ticks:
         labels = ["\n".join(_fitted(line, 16) for line in tick.split("\n")) for tick in panel.ticks]
         axes.set_xticks(range(len(labels)), labels)

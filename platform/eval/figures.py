@@ -56,6 +56,12 @@ def _grid(results: Results, table: pd.DataFrame, metrics: Sequence[str], places:
     return Chart(rows)
 
 
+def _featured(models: Sequence[str]) -> dict[str, str]:
+    """The models that get figures of their own, with their names' endings: the count models, or else all."""
+    counts = {model: ending for model, ending in BASELINES.items() if model in models}
+    return counts or {model: f"_{index}" for index, model in enumerate(models, 1)}
+
+
 def performance(results: Results) -> Iterator[Exhibit]:
     table = where(results["metrics"], years=results.groups, model=results.fixed)
     for name, title, metrics, caption in (
@@ -85,7 +91,7 @@ def by_year(results: Results) -> Iterator[Exhibit]:
         return
     stride = -(-len(years) // 7)
     ticks = [f"'{year[2:]}" if index % stride == 0 else "" for index, year in enumerate(years)]
-    for model in [model for model in BASELINES if model in results.fixed] or results.fixed[:1]:
+    for model, ending in _featured(results.fixed).items():
         oracles = [other for other in results.looks if oracle_of(other) == model]
         table = where(metrics, model=[model, *oracles], years=[first, *years])
         changes = where(results["decay"], model=model, years=years)
@@ -105,7 +111,7 @@ def by_year(results: Results) -> Iterator[Exhibit]:
                 ]
         gains = where(results["comparisons"], model=oracles)
         yield Exhibit(
-            f"by_year{BASELINES.get(model, '')}",
+            f"by_year{ending}",
             f"{model_title(model)}, year by year",
             f"The model is fitted once, on {first}; the grey band is its value there. Years that are significantly "
             "worse are shaded orange, and better ones blue (exploratory, unadjusted). "
@@ -121,16 +127,21 @@ def by_year(results: Results) -> Iterator[Exhibit]:
 
 
 def differences(results: Results) -> Iterator[Exhibit]:
-    for baseline, ending in BASELINES.items():
-        table = where(results["comparisons"], baseline=baseline, kind="absolute", model=results.fixed)
-        if len(table):
-            yield Exhibit(
-                f"differences{ending}",
-                f"Each model minus {model_title(baseline)}",
-                f"Paired differences on the same patients. {TINTS} {BARS}",
-                _grid(results, table, PRIMARY_METRICS, results.groups),
-                {"Table": by_metric(table, list(BETTER), "task", "years", "model")},
-            )
+    paired = where(results["comparisons"], kind="absolute", model=results.fixed)
+    featured = _featured(in_order(paired["baseline"]))
+    others = paired[~paired["baseline"].isin(featured)]
+    for index, (baseline, ending) in enumerate(featured.items()):
+        table = where(paired, baseline=baseline)
+        tables = {"Table": by_metric(table, list(BETTER), "task", "years", "model")}
+        if index == 0:
+            tables["The other pairs"] = by_metric(others, list(BETTER), "task", "years", "model", "baseline")
+        yield Exhibit(
+            f"differences{ending}",
+            f"Each model minus {model_title(baseline)}",
+            f"Paired differences on the same patients. {TINTS} {BARS}",
+            _grid(results, table, PRIMARY_METRICS, results.groups),
+            tables,
+        )
 
 
 def decay(results: Results) -> Iterator[Exhibit]:

@@ -77,7 +77,7 @@ def _differences(results: Results, task: str) -> Iterator[Finding]:
     tests = _primary(where(results["comparisons"], task=task)).dropna(subset="p")
     found = tests[tests["headline"]]
     found = found.assign(better=found["estimate"] * found["metric"].map(BETTER).astype(float) > 0)
-    for (kind, model, baseline, better), rows in found.groupby(["kind", "model", "baseline", "better"]):
+    for (kind, model, baseline, better), rows in found.groupby(["kind", "model", "baseline", "better"], sort=False):
         verb, when = ("did", "in") if kind == "absolute" else ("held up", "by")
         claim = f"{model_title(model)} {verb} {'better' if better else 'worse'} than {model_title(baseline)}"
         amounts = "; ".join(f"{PLAIN[row.metric]} {estimate(row)}" for row in rows.itertuples())

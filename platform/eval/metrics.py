@@ -56,8 +56,8 @@ class Scorer:
         """
         design = np.column_stack([np.ones_like(self.logit), self.logit])  # (rows, 2)
         risk = probability(design @ np.array(self.fit))
-        if np.isnan(risk).any():
-            return np.nan
+        if np.isnan(risk).any():  # separated classes, whose refitted risks do not vary
+            return 0.0
         slope = design * (risk * (1 - risk))[:, None]
         bread = np.linalg.pinv(slope.T @ design, rcond=1e-12)
         scores = np.array([np.bincount(self.patient, (self.label - risk) * column) for column in design.T])
@@ -107,14 +107,14 @@ def _recalibrate(logit: Floats, label: Floats, weight: Floats, a: float, b: floa
 
 
 @compiled
-def _overlap(logit: Floats, label: Floats, weight: Floats, ahead: int) -> bool:
-    """Whether some row of class `ahead` has a higher logit than some row of the other class."""
+def _overlap(logit: Floats, label: Floats, weight: Floats, ahead: int) -> float:
+    """The highest logit of class `ahead` minus the lowest of the other class."""
     first, last = 0, len(logit) - 1
     while weight[first] == 0 or label[first] != ahead:
         first += 1
     while weight[last] == 0 or label[last] == ahead:
         last -= 1
-    return bool(logit[first] > logit[last])
+    return float(logit[first] - logit[last])
 
 
 @compiled
@@ -163,17 +163,19 @@ def _score(
         result[AUROC, replicate] = 1 - discordant / (positives * negatives)
         result[AUPRC, replicate] = precision / positives
 
-        a, b = _recalibrate(logit, label, weight, start_a, start_b)
+        # Where the classes do not overlap the line has no limit, but the refitted risks have: the labels themselves.
+        overlap = min(_overlap(logit, label, weight, 0), _overlap(logit, label, weight, 1))
+        a, b = (0.0, 0.0) if overlap < 0 else _recalibrate(logit, label, weight, start_a, start_b)
         error = total_loss = expected = 0.0
         for i in range(rows):
-            error += weight[i] * abs(_sigmoid(a + b * logit[i]) - risk[i])
+            refitted = label[i] if overlap < 0 else _sigmoid(a + b * logit[i])
+            error += weight[i] * abs(refitted - risk[i])
             total_loss += weight[i] * loss[i]
             expected += weight[i] * risk[i]
         result[ACE, replicate] = np.nan if np.isnan(a) else error / total
         result[LOG_LOSS, replicate] = total_loss / total
         result[RATIO, replicate] = positives / expected
-        # Without overlap the refitted risks have a limit, and so has ACE, but the line itself has none.
-        if _overlap(logit, label, weight, 0) and _overlap(logit, label, weight, 1):
+        if overlap > 0:
             result[SLOPE, replicate] = b
             result[INTERCEPT, replicate] = a
     return result

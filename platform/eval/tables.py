@@ -57,4 +57,4 @@ def to_csv(table: pd.DataFrame) -> bytes:
     """UTF-8 CSV in which text that a spreadsheet would run as a formula has an apostrophe put before it."""
     text = [column for column in table if not pd.api.types.is_numeric_dtype(table[column])]
     safe = table.assign(**{column: table[column].map(_as_text) for column in text}).rename(columns=_as_text)
-    return str(safe.to_csv(index=False, lineterminator="\n")).encode()
+    return str(safe.to_csv(index=False, lineterminator="\r\n")).encode()  # so that a lone CR is quoted too

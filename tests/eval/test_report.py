@@ -1,0 +1,122 @@
+import base64
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from eval.made_up import YEARS, cohort, results, run_tables, study
+from scipy import stats
+
+from ehrshift.data.years import Span, Years
+from ehrshift.eval.curve_figures import correlation, regression_band
+from ehrshift.eval.evaluate import combine
+from ehrshift.eval.names import LOOKS
+from ehrshift.eval.report import render
+from ehrshift.eval.settings import ReportSettings
+from ehrshift.train.catalogue import MODELS
+
+PROVENANCE = {"synthetic": True, "format": "OMOP", "patients": 6000, "events": 10**6, "ontology_coverage": 0.9}
+
+
+def rendered(tables, described, provenance=PROVENANCE):
+    """The page, and the text of each figure by name."""
+    files = render(tables, described, provenance, ReportSettings())
+    page = files.pop("report.html").decode()
+    assert sorted(map(base64.b64decode, re.findall(r"base64,([^\"]+)", page))) == sorted(files.values())
+    page = re.sub(r"base64,[^\"]+", "", page)
+    assert not re.search(r"\b(nan|None)\b|&lt;NA&gt;", page)
+    texts = {path: " ".join(ElementTree.fromstring(image).itertext()) for path, image in files.items()}
+    return page, {re.fullmatch(r"figures/(\w+)\.svg", path)[1]: text for path, text in texts.items()}
+
+
+@pytest.fixture(scope="module")
+def full():
+    tables = results(*cohort(12_000, MODELS, drift=1)) | run_tables(size=12_000)
+    return tables, *rendered(tables, study())
+
+
+def test_every_analysis_has_its_figure_marked_as_synthetic(full):
+    _, page, figures = full
+    twice = {name + ending for name in ("by_year", "differences", "reclassification") for ending in ("", "_gbm")}
+    pretraining = {"pretraining_loss_gru", "pretraining_loss_transformer", "pretraining_size"}
+    once = {"performance", "loss_and_calibration", "decay", "calibration", "decisions", "subgroups_mortality"}
+    assert set(figures) == twice | pretraining | once
+    assert all("SYNTHETIC" in text for text in figures.values())
+    assert page.count("<figcaption>") == len(figures)
+    assert "Synthetic data." in page
+
+
+def test_the_findings_are_the_headlines(full):
+    tables, page, _ = full
+    assert re.findall(r"<strong>([^<]+) degraded\.", page) == ["Count-LR", "Count-GBM"]
+    drop = tables["decay"].query("headline and model == 'count_lr' and metric == 'auroc'")["estimate"].item()
+    assert f"a change of −{-drop:.3f}" in page
+    assert "CLMBR-GRU + LR held up better than Count-LR" in page
+
+
+def test_the_page_has_no_outside_link_path_id_or_small_count(full):
+    _, page, _ = full
+    assert not re.search(r"(src|href)=\"(?!#|data:)|<script|/secret|7000000\d{3}", page)
+    assert not re.search(r"<td>([1-9]|10)( \(|</td>)", page.partition('id="section-pretraining"')[0])
+    assert "<td>no end</td><td>*</td>" in page
+
+
+def test_the_methods_and_warnings_follow_the_study(full):
+    _, page, _ = full
+    for text in ("at most 7 epochs", "at most 5 epochs", "leaves 7, 31", "c=0.1", "Palliative care", "90.0% of events"):
+        assert text in page
+
+
+def test_users_text_stays_text():
+    name, model = "<script>$x^$\x01=1", "<b>$a_$"
+    rows, logits = cohort(4000, (model, "other"), task=name)
+    rows["race"] = rows["race"].replace("White", "<i>$\\y$")
+    tables = results(rows, logits, single_years=False) | run_tables([name], 4000)
+    page, figures = rendered(tables, study([{"name": name, "labels": "/secret/labels.csv", "horizon": 3}]))
+    assert not re.search("<script|<b>|<i>|/secret", page)
+    assert "&lt;script&gt;" in page
+    assert "<script>$x^$" in figures["performance"]
+    assert model in figures["performance"]
+    assert "other" in figures["differences_1"]
+    assert "<i>$\\y$" in figures["subgroups_task1"]
+
+
+def test_one_model_one_later_year_and_nothing_but_predictions():
+    years = Years(Span(2011, 2011), (Span(2012, 2012),))
+    rows, logits = cohort(2000, ("mine",), task="sepsis", years=[2011, 2012])
+    rows = rows.assign(split="test", age=np.nan, sex="unknown", race="unknown", ethnicity="unknown")
+    page, figures = rendered(results(rows, logits, years), {"years": {"id": 2011, "ood": [2012]}}, {})
+    assert "No model was shown to degrade between 2011 and 2012" in page
+    assert "made elsewhere" in page
+    assert not any(name.startswith(("differences", "subgroups")) for name in figures)
+    assert "synthetic" not in (page + "".join(figures.values())).lower()
+
+
+def test_a_task_without_numbers_does_not_stop_the_others():
+    parts = [results(*cohort(size, task=task), replicates=20) for task, size in (("icu", 60), ("mortality", 3000))]
+    empty = {name: table[:0] for name, table in run_tables().items()}
+    page, figures = rendered(combine(parts) | empty, study(["icu", "mortality"]))
+    assert "Count-LR could not be tested" in page
+    assert "too few outcomes" in figures["performance"]
+
+
+@pytest.mark.parametrize("size", [0, 40])
+def test_no_numbers_at_all_still_give_a_page(size):
+    tables = results(*cohort(size), YEARS) if size else combine([])
+    page, figures = rendered(tables, study())
+    assert "could be tested" in page
+    assert not figures
+
+
+def test_each_model_has_a_colour_and_a_marker_of_its_own():
+    assert (
+        len({LOOKS[model].colour for model in MODELS}) == len({LOOKS[model].marker for model in MODELS}) == len(MODELS)
+    )
+
+
+def test_the_correlation_and_its_band_equal_scipy():
+    x, y = np.random.default_rng(0).normal(size=(2, 9))
+    fit = stats.linregress(x, y)
+    assert correlation(x, y) == pytest.approx((fit.rvalue, fit.pvalue))
+    line, (_, upper) = regression_band(x, y, np.zeros(1))
+    assert (line[0], upper[0] - line[0]) == pytest.approx((fit.intercept, stats.t.ppf(0.975, 7) * fit.intercept_stderr))
