@@ -16,12 +16,15 @@ ROW_COLUMNS = {"subject_id", "person_id", "prediction_time"}  # a table with any
 Cell = tuple[str, str, str, str]  # task, years, attribute, level
 EVERYONE, TEST = ("all", "all"), ("split", "test")
 CLASSES = ("rows", "events", "others")
+CODES_SHOWN = 10
 COUNTED = ("characteristics", "metrics", "subgroups")
 
 
 def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.DataFrame]:
     """The tables without patients' rows, small counts, or the counts and shares that would give those away."""
     shown = {name: table.reset_index(drop=True) for name, table in tables.items() if not ROW_COLUMNS & set(table)}
+    if len(shown.get("code_changes", ())):
+        shown["code_changes"] = _code_changes(shown["code_changes"], min_cell)
     if min_cell <= 1:
         return shown
     filled = {name: table for name, table in shown.items() if len(table)}
@@ -50,6 +53,8 @@ def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.Da
             shown[name] = _hide(filled[name], _small(min_cell, filled[name][column]), column)
     if "suspects" in filled:
         shown["suspects"] = _suspects(filled["suspects"], min_cell)
+    if "drift" in filled:
+        shown["drift"] = _drift(filled["drift"], hidden)
 
     curves: dict[str, Callable[[pd.DataFrame, int], pd.DataFrame]] = {
         "calibration": _calibration,
@@ -157,6 +162,21 @@ def _suspects(suspects: pd.DataFrame, min_cell: int) -> pd.DataFrame:
     few |= _small(min_cell, events, rows - events)
     missed = (events / suspects["sensitivity"] - events).round()
     return _hide(_hide(table, few, "events", "precision"), few | _small(min_cell, missed), "sensitivity", "auroc")
+
+
+def _code_changes(changes: pd.DataFrame, min_cell: int) -> pd.DataFrame:
+    """Each task's leading codes of each kind, among those that enough patients have, and without their counts."""
+    common = changes[changes["patients"] >= min_cell].drop(columns=["patients", "p"]).round({"effect": 3})
+    return common.groupby(["task", "change"], sort=False).head(CODES_SHOWN).reset_index(drop=True)
+
+
+def _drift(drift: pd.DataFrame, hidden: set[Hashable]) -> pd.DataFrame:
+    """A prevalence goes when its counts are hidden, and so does its change, which the ID years' would give back."""
+    cells = zip(drift["task"], drift["years"], strict=True)
+    gone = pd.Series([any(((*cell, *EVERYONE), kind) in hidden for kind in CLASSES) for cell in cells])
+    at_first = gone.groupby(drift["task"]).transform("first")
+    drift = _hide(_hide(drift, gone, "prevalence"), gone | at_first, "estimate", "lower", "upper")
+    return drift.round({"unknown_share": 3})
 
 
 def _cuts(counts: Any, min_cell: int, *, empty: bool) -> list[int]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..data.years import Span
 from ..train.catalogue import MODELS
-from . import curve_figures, figures, findings, listings
+from . import curve_figures, figures, findings, follow_ups, listings
 from .bootstrap import MIN_CLASS
 from .disclosure import public
 from .drawing import draw
@@ -22,6 +22,7 @@ from .settings import ReportSettings
 
 SECTIONS = {
     "time": (figures.performance, figures.decay, figures.by_year),
+    "why": (follow_ups.why,),
     "models": (figures.differences, curve_figures.reclassification),
     "calibration": (curve_figures.calibration, curve_figures.decisions),
     "subgroups": (figures.subgroups,),
@@ -75,6 +76,10 @@ def render(
         summary=findings.summary(results),
         findings=findings.findings(results),
         primary_tests=findings.primary_tests(results),
+        causes=follow_ups.causes(results),
+        advice=follow_ups.advice(results),
+        repairs=follow_ups.repairs(results),
+        chosen_on=sorted(set(results["recalibration"].get("chosen_on", ()))),
         sections=sections,
         images=images,
         prevalence=listings.prevalence(results),

@@ -29,6 +29,15 @@ COLUMNS = {
     "reclassification": "task model baseline years threshold:float rows:int to_right:int to_wrong:int "
     "share_to_right:float share_to_wrong:float",
 }
+# The tables of the explanations and of the back-test.
+FOLLOW_UPS = {
+    "drift": f"task years period prevalence:float {_ESTIMATE} unknown_share:float",
+    "causes": "task years cause p:float p_holm:float named:bool",
+    "loss_split": f"task model years part {_ESTIMATE}",
+    "code_changes": "task code name change when patients:int effect:float p:float",
+    "repairs": f"task model years update metric value:float {_ESTIMATE}",
+    "recalibration": "task model recommended intercept:float slope:float chosen_on note",
+}
 _TYPES = {"": ("str", ""), "float": ("float64", np.nan), "int": ("int64", 0), "bool": ("bool", False)}
 
 
@@ -36,7 +45,7 @@ def table(name: str, records: Iterable[Record], **constant: object) -> pd.DataFr
     """A result table, with the same columns and types however few the records and whichever keys they lack."""
     listed = list(records)
     columns = {}
-    for column, _, kind in (entry.partition(":") for entry in COLUMNS[name].split()):
+    for column, _, kind in (entry.partition(":") for entry in (COLUMNS | FOLLOW_UPS)[name].split()):
         dtype, blank = _TYPES[kind]
         default = constant.get(column, blank)
         columns[column] = pd.Series([record.get(column, default) for record in listed], dtype=dtype)

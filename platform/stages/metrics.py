@@ -1,17 +1,21 @@
-"""The metrics stage: each task's bootstrap, the tables of all tasks together, and each final model's run in MLflow."""
+"""The metrics stage: each task's bootstrap, explanation and back-test, and each final model's run in MLflow."""
 
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from ..eval.tables import to_csv
+from ..eval.causes import with_names
 from ..store import Artifact
 from . import probes
 from .cohort import Rows
 from .events import Source
+from .explain import explain
 from .features import Features
 from .predictions import Fits
+from .repair import repair
+from .results import commit_tables, stacked
+from .results import read_tables as read_tables
 from .run import Run
 
 
@@ -19,14 +23,14 @@ def measure(
     run: Run, source: Source, rows: Rows, features: Features, fits: Fits, probed: list[probes.Probed]
 ) -> Artifact:
     by_task = [_task(run, rows, task, fits) for task in fits]
-    out = run.store.artifact("results", 1, tasks=by_task, probes=probed)
+    follow_ups = [*explain(run, source, rows, features, fits), *repair(run, rows, fits)]
+    out = run.store.artifact("results", 2, tasks=by_task, follow_ups=follow_ups, probes=probed)
     if run.missing(out):
         from ..eval.evaluate import combine
 
         tables = combine([read_tables(task) for task in by_task]) | {"probes": probes.table(probed)}
-        for name, table in tables.items():
-            (out / f"{name}.csv").write_bytes(to_csv(table))
-        _commit(out, tables)
+        tables |= stacked([read_tables(each) for each in follow_ups])
+        commit_tables(out, tables | {"causes": with_names(tables["causes"])}, csv=True)
     for name in out.facts["tables"]:
         run.results[f"{name}.csv"] = out
 
@@ -64,15 +68,5 @@ def _task(run: Run, rows: Rows, task: str, fits: Fits) -> Artifact:
 
         logits = {name: fit.logits() for name, fit in fits[task].items()}
         runner = partial(run.map_tasks, f"bootstrap ({task})")
-        _commit(out, evaluate(own, logits, study.years, **settings, run=runner))
+        commit_tables(out, evaluate(own, logits, study.years, **settings, run=runner))
     return out
-
-
-def _commit(out: Artifact, tables: dict[str, pd.DataFrame]) -> None:
-    for name, table in tables.items():
-        (out / f"{name}.parquet").write_table(table)
-    out.commit(tables=list(tables))
-
-
-def read_tables(artifact: Artifact) -> dict[str, pd.DataFrame]:
-    return {name: (artifact / f"{name}.parquet").read_frame() for name in artifact.facts["tables"]}

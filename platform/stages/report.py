@@ -1,6 +1,5 @@
 """The report stage: the page, its figures, and the tables that may leave the hospital."""
 
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -11,7 +10,7 @@ from ..eval.tables import to_csv
 from ..store import Artifact, digest
 from .events import Source
 from .features import Features
-from .metrics import read_tables
+from .results import read_tables, write_page
 from .run import Run
 
 LIBRARIES = ("ehrshift", "ray", "torch", "numpy", "scipy", "numba", "duckdb", "pyarrow", "lightgbm", "mlflow")
@@ -36,9 +35,6 @@ def write_report(run: Run, source: Source, features: Features, measured: Artifac
     inputs = [measured, cohort, predictions, features.audits]
     out = run.store.artifact("report", 1, inputs=inputs, study=study, provenance=origin, notes=run.notes)
     if run.missing(out):
-        from ..eval.disclosure import public
-        from ..eval.report import render
-
         moves = source.table("moves").set_index("rule").events.reindex(list(MOVES), fill_value=0)
         suspects = [
             (audit / "suspects.parquet").read_frame().assign(task=task) for task, audit in features.audits.items()
@@ -49,13 +45,7 @@ def write_report(run: Run, source: Source, features: Features, measured: Artifac
             "availability": moves.rename(MOVES).reset_index(),
             "suspects": pd.concat(suspects, ignore_index=True),
             "trials": (predictions / "trials.parquet").read_frame(),
-            "notes": pd.DataFrame({"text": run.notes}, dtype="str"),
         }
-        files = render(tables, study, origin, run.study.report, partial(run.map_tasks, "figures"))
-        files["suspects.csv"] = to_csv(tables["suspects"])
-        shareable = {f"tables/{name}.csv": to_csv(t) for name, t in public(tables, run.study.report.min_cell).items()}
-        for name, content in (files | shareable).items():
-            (out / name).write_bytes(content)
-        out.commit(files=list(files), attached=[name for name in files | shareable if name != "suspects.csv"])
+        write_page(run, out, tables, study, origin, {"suspects.csv": to_csv(tables["suspects"])})
     run.results |= dict.fromkeys(out.facts["files"], out)
     run.tracker.attach(out, out.facts["attached"])

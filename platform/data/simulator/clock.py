@@ -19,6 +19,7 @@ FIRST_DAY = day_of(2009)
 LAST_DAY = day_of(2021, 12, 31)
 LAST_TIME = (LAST_DAY + 1) * DAY - 1
 RECODING_DAY = day_of(2015, 10, 1)
+MORTALITY_RISE_DAY = day_of(2014)
 
 
 def drift(day: Array) -> Array:

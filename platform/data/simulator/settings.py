@@ -6,7 +6,8 @@ from typing import Literal
 
 from ...errors import InputError
 
-SHIFTS = ("recoding", "case_mix", "discharge_practice", "icu_surge")
+SHIFTS = ("recoding", "case_mix", "discharge_practice", "icu_surge")  # planted by default
+ALL_SHIFTS = (*SHIFTS, "mortality_rise")
 FORMATS = ("csv", "csv.gz", "parquet")
 
 
@@ -30,7 +31,7 @@ class Simulation:
             value = getattr(self, field)
             if not isinstance(value, Real) or not low <= float(value) <= high:
                 raise InputError(f"{field} is {value!r}: give a number from {low} to {high}")
-        if not isinstance(self.shifts, tuple | list) or any(shift not in SHIFTS for shift in self.shifts):
-            raise InputError(f"shifts is {self.shifts!r}: list any of {', '.join(SHIFTS)}, or none")
+        if not isinstance(self.shifts, tuple | list) or any(shift not in ALL_SHIFTS for shift in self.shifts):
+            raise InputError(f"shifts is {self.shifts!r}: list any of {', '.join(ALL_SHIFTS)}, or none")
         if self.format not in FORMATS:
             raise InputError(f"format is {self.format!r}: choose one of {', '.join(FORMATS)}")

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy.special import expit
 
-from .clock import DAY, HOUR, LAST_DAY, drift, in_surge
+from .clock import DAY, HOUR, LAST_DAY, MORTALITY_RISE_DAY, drift, in_surge
 from .columns import Array, Columns, select, stack
 from .patients import DISEASES, diseases_on, frailty_on
 from .settings import Simulation
@@ -93,6 +93,8 @@ def _draw_course(
     if "icu_surge" in settings.shifts:
         icu_logit += 1.4 * in_surge(day)
     death_logit += -5.45 + boost + 0.95 * severity + 0.7 * frailty
+    if "mortality_rise" in settings.shifts:
+        death_logit += np.log(3) * (day >= MORTALITY_RISE_DAY)
     log_length += 1.08 + 0.34 * severity + 0.12 * frailty
     if "discharge_practice" in settings.shifts:
         log_length -= drift(day) * effects.shortening[illness]

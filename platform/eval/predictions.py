@@ -1,0 +1,117 @@
+"""Predictions made by any tool, read from a file and checked."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit as log_odds
+
+from ..data.files import Column, Schema, read_all
+from ..data.settings import Notation
+from ..data.years import Years
+from ..errors import InputError
+from ..store import Place
+from .characteristics import SPLITS
+from .names import oracle_of
+
+SCHEMA = Schema(
+    {
+        "subject_id": Column("text", ("subject_id", "person_id")),
+        "prediction_time": Column("time"),
+        "label": Column("boolean", ("label", "boolean_value")),
+        "probability": Column("number", ("probability", "predicted_boolean_probability")),
+        "label_time": Column("time"),
+        **dict.fromkeys(("logit", "age"), Column("number")),
+        **dict.fromkeys(("year", "label_year"), Column("integer")),
+        **dict.fromkeys(("task", "model", "split", "sex", "race", "ethnicity"), Column("text")),
+    },
+    required=(("subject_id",), ("prediction_time",), ("label",), ("probability", "logit")),
+)
+DEFAULTS = {"task": "outcome", "model": "model", "split": "test"}
+MEDS_SPLITS = {"tuning": "validation", "held_out": "test"}
+POINT = ["subject_id", "prediction_time"]
+LARGEST_LOGIT = 1000.0  # beyond that of any probability but 0 and 1, so the ranking is kept
+
+Task = tuple[pd.DataFrame, dict[str, np.ndarray]]  # rows, and each model's logits for them
+
+
+def read_predictions(file: Place, notation: Notation, years: Years, horizon: float | None) -> dict[str, Task]:
+    """The rows of the given years. `label_year` is NaN where neither the file nor a horizon tells it."""
+    if horizon is not None and not 0 <= horizon <= 36_500:
+        raise InputError(f"--horizon: {horizon:g} is not a number of days from 0 to 36,500.")
+    if not file.exists():
+        raise InputError(f"{file} does not exist. Name a CSV or Parquet file of predictions, or a folder of them.")
+    rows = read_all(file, "predictions", SCHEMA, notation).to_pandas().dropna(how="all")
+    if rows.empty:
+        raise InputError(f"{file} holds no predictions.")
+
+    def refuse(bad: Any, column: str, problem: str) -> None:
+        if bad.any():
+            value = rows[column][bad].iloc[0]
+            said = "no value. Fill or remove the row" if pd.isna(value) else f"{str(value)[:80]!r} {problem}"
+            raise InputError(f"{file}, column {column}, data row {bad.idxmax() + 1}: {said}.")
+
+    given = {column for column in rows if rows[column].notna().any()}
+    score = "logit" if "logit" in given else "probability"
+    for column in [*POINT, "label", score, *sorted(given & {*DEFAULTS, "year", "label_year", "label_time"})]:
+        refuse(rows[column].isna(), column, "")
+    refuse((rows.probability < 0) | (rows.probability > 1), "probability", "is outside 0 to 1. Give risks as shares")
+    refuse(rows.label_time < rows.prediction_time, "label_time", "is before the prediction_time. Correct it")
+    rows = rows.assign(**{column: value for column, value in DEFAULTS.items() if column not in given})
+    rows["split"] = rows.split.str.lower().replace(MEDS_SPLITS)
+    refuse(~rows.split.isin(SPLITS), "split", "is no split. Write train, validation or test")
+    again = rows.duplicated(["task", "model", *POINT])
+    refuse(again, "subject_id", "has a second prediction for that time. Remove it, or add a column task or model")
+
+    # Patients are drawn in the order of their ids, so numbers must sort as numbers to give a study's own draws.
+    ids = rows.subject_id
+    with suppress(ValueError, OverflowError):
+        ids = numbers if (numbers := ids.astype("int64")).nunique() == ids.nunique() else ids
+    rows = rows.assign(
+        subject_id=ids if ids.dtype.kind == "i" else pd.factorize(ids, sort=True)[0],
+        label=rows.label.astype(bool),
+        logit=np.clip(rows.logit if score == "logit" else log_odds(rows.probability), -LARGEST_LOGIT, LARGEST_LOGIT),
+    )
+    rows = _dated(rows, given, horizon)
+    used = rows[np.any([group.holds(rows.year) for group in years.groups], axis=0)]
+    if not years.id.holds(used.year).any():
+        raise InputError(
+            f"--id: no row of {file} lies in {years.id}; its rows run from {rows.year.min()} to {rows.year.max()}."
+        )
+    if not (used.split == "test").any():
+        raise InputError(f"{file}, column split: no row of these years is a test row. Without that column, all are.")
+    return dict(_tasks(file, used))
+
+
+def _dated(rows: pd.DataFrame, given: set[str], horizon: float | None) -> pd.DataFrame:
+    """A `year` that differs from the prediction time's tells of shifted dates; a `label_year` further on, of bands."""
+    recorded = rows.prediction_time.dt.year
+    year = (rows.year if "year" in given else recorded).astype("int64")
+    known = rows.label_time
+    if "label_time" not in given and horizon is not None:
+        known = rows.prediction_time + pd.Timedelta(days=horizon).as_unit("us")
+    expected = known.dt.year + year - recorded
+    label_year = rows.label_year if "label_year" in given else expected
+    doubt = (label_year - expected).fillna(0).clip(lower=0)
+    return rows.assign(year=year, label_year=np.maximum(label_year, year), earliest=year - doubt)
+
+
+def _tasks(file: Place, rows: pd.DataFrame) -> Iterator[tuple[str, Task]]:
+    for task, own in rows.groupby("task", sort=False):
+        cohort = own.drop_duplicates([*POINT, "label", "split", "year"]).sort_values(POINT, ignore_index=True)
+        if (twice := cohort.duplicated(POINT)).any():
+            raise InputError(
+                f"{file}: the models of the task {task} disagree on the label, split or year of the row at "
+                f"{cohort.prediction_time[twice].iloc[0]}. Give every model the same rows."
+            )
+        index, logits = pd.MultiIndex.from_frame(cohort[POINT]), {}
+        for model, part in own.groupby("model", sort=False):
+            if len(part) < len(cohort) and not oracle_of(model):
+                raise InputError(
+                    f"{file}: the model {model} predicts {len(part):,} of the {len(cohort):,} rows of the task {task}. "
+                    "Comparisons are paired: give every model the same rows, or evaluate the models one by one."
+                )
+            logits[model] = part.set_index(POINT).logit.reindex(index).to_numpy(np.float64)
+        yield task, (cohort.drop(columns=["model", "logit", "probability"]), logits)

@@ -1,0 +1,152 @@
+"""The back-test of updates: each later year is predicted by models updated with what was known when it began.
+
+Besides the cohort's columns, rows have `earliest`: the first year that a row can lie in, which differs from `year`
+only where years are known in bands.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import expit, stdtr
+
+from ..data.cohort import learnable
+from ..data.years import Years
+from ..train import logistic
+from .bootstrap import MIN_CLASS, Sample, bootstrap_all, interval
+from .contrasts import ALPHA, Contrast
+from .means import Mean, losses
+from .metrics import BETTER, LOGIT_LIMIT, METRICS, Flags, Floats
+from .names import in_order
+from .runner import Runner, serial
+from .tables import Record, table
+
+UPDATES = ("none", "intercept", "slope", "refit")  # from the simplest
+RECENT_CLASS = 100  # a recalibration reaches back, year by year, until it has this many rows of each class
+
+Line = tuple[float, float]  # intercept and slope
+
+
+def later(rows: pd.DataFrame, years: Years) -> Flags:
+    return np.asarray(np.any([group.holds(rows["year"]) for group in years.ood], axis=0))
+
+
+def walk(rows: pd.DataFrame, years: Years) -> Iterator[tuple[int, Flags, Flags]]:
+    """Each later year, its rows, and the rows whose outcome was known before it began."""
+    ood, earliest = later(rows, years), rows["earliest"].to_numpy()
+    for year in np.unique(earliest[ood]):
+        yield int(year), ood & (earliest == year), rows["label_year"].to_numpy() < year
+
+
+def enough(label: Flags, least: int = MIN_CLASS) -> bool:
+    return bool(least <= label.sum() <= len(label) - least)
+
+
+def roles(rows: pd.DataFrame, years: Years) -> tuple[Flags, Flags, str]:
+    """The rows that a recalibration may learn from, those that choose among the updates, and the latter's split.
+
+    The choice is for the present, so it is made in the last year group. Test rows serve only where there are no others.
+    """
+    last, split = years.ood[-1].holds(rows["year"].to_numpy()), rows["split"].to_numpy()
+    unseen = ~learnable(rows, years.id, "train")  # on its own training rows a model looks better than it is
+    if (split[later(rows, years)] == "test").all():
+        return unseen, last, "test"
+    name = "validation" if (split[later(rows, years)] == "validation").any() else "train"
+    return unseen & (split != "test"), last & (split == name), name
+
+
+def _recent(rows: pd.DataFrame, usable: Flags) -> Flags:
+    label, year = rows["label"].to_numpy(bool), rows["year"].to_numpy()
+    windows = (usable & (year >= first) for first in np.unique(year[usable])[::-1])
+    return next((window for window in windows if enough(label[window], RECENT_CLASS)), usable)
+
+
+def _lines(logit: Floats, label: Flags) -> dict[str, Line]:
+    lines = dict.fromkeys(UPDATES[:3], (0.0, 1.0))
+    if enough(label):
+        shift = brentq(lambda a: expit(a + logit).mean() - label.mean(), -3 * LOGIT_LIMIT, 3 * LOGIT_LIMIT)
+        (fitted,) = logistic.path(logit[:, None], label, [1e3])  # so weak a penalty matters only on separated classes
+        lines |= {"intercept": (shift, 1.0), "slope": (fitted["intercept"][0], fitted["coefficients"][0])}
+    return lines
+
+
+def recalibrated(rows: pd.DataFrame, logit: Floats, years: Years) -> dict[str, Floats]:
+    """The logits that each update short of a refit would have given."""
+    label, limited = rows["label"].to_numpy(bool), np.clip(logit, -LOGIT_LIMIT, LOGIT_LIMIT)
+    updated, learners = {update: logit.copy() for update in UPDATES[:3]}, roles(rows, years)[0]
+    for _, during, known in walk(rows, years):
+        window = _recent(rows, learners & known)
+        for update, (intercept, slope) in _lines(limited[window], label[window]).items():
+            if update != "none":
+                updated[update][during] = intercept + slope * limited[during]
+    return updated
+
+
+def simplest_unbeaten(logits: Mapping[str, Floats], label: Flags, subjects: np.ndarray) -> str:
+    """An update is beaten by a less simple one whose log loss is lower in a paired test, Bonferroni-adjusted."""
+    if not enough(label):
+        return "none"
+    patient, every = pd.factorize(subjects)[0], np.ones(len(label))
+    freedom = max(min(len(np.unique(patient[label == side])) for side in (False, True)) - 1, 1)
+    loss = {update: Mean.of(losses(logit, label), every, patient) for update, logit in logits.items()}
+    names = list(loss)
+    for number, update in enumerate(names[:-1], 1):
+        gains = [loss[update] - loss[rival] for rival in names[number:]]
+        if min(stdtr(freedom, -gain.value / max(gain.error, 1e-6)) for gain in gains) * len(gains) >= ALPHA:
+            return update
+    return names[-1]
+
+
+def back_test(
+    rows: pd.DataFrame,
+    logits: Mapping[str, Floats],
+    refits: Mapping[str, Floats],
+    years: Years,
+    *,
+    replicates: int,
+    seed: int,
+    run: Runner = serial,
+) -> dict[str, pd.DataFrame]:
+    """The tables `repairs` and `recalibration` of one task. `refits` are walked forward already, for some models."""
+    task, test = str(rows["task"].iloc[0]), (rows["split"] == "test").to_numpy()
+    subjects, year, label = rows["subject_id"].to_numpy(), rows["year"].to_numpy(), rows["label"].to_numpy(bool)
+    learners, judges, chosen_on = roles(rows, years)
+    latest = _recent(rows, learners)
+    updated: dict[str, dict[str, Floats]] = {}
+    advice: list[Record] = []
+    for model in in_order(logits):
+        own = recalibrated(rows, logits[model], years) | ({"refit": refits[model]} if model in refits else {})
+        judged = {update: logit[judges] for update, logit in own.items()}
+        recommended = offered = simplest_unbeaten(judged, label[judges], subjects[judges])
+        if recommended == "refit":
+            offered = min(UPDATES[:3], key=lambda update: losses(judged[update], label[judges]).mean())
+        intercept, slope = _lines(np.clip(logits[model][latest], -LOGIT_LIMIT, LOGIT_LIMIT), label[latest])[offered]
+        note = "" if enough(label[judges]) else f"too few outcomes in the {chosen_on} rows of {years.ood[-1]}"
+        advice.append(
+            {"model": model, "recommended": recommended, "intercept": intercept, "slope": slope, "note": note}
+        )
+        updated[model] = own
+
+    samples = []
+    for group in years.ood:  # named as in `evaluate`, so that the draws are the same
+        mask = test & group.holds(year)
+        chosen = {f"{update}/{model}": logit[mask] for model, own in updated.items() for update, logit in own.items()}
+        samples.append(Sample(f"{task}/{group}", subjects[mask], label[mask], chosen))
+    reference = label[test & years.id.holds(year)]
+    prevalence = reference.mean() if enough(reference, 1) else np.nan
+    records: list[Record] = []
+    for group, scores in zip(years.ood, bootstrap_all(samples, prevalence, replicates, seed, run), strict=True):
+        for key, score in scores.items():
+            update, _, model = key.partition("/")
+            values, changes = (
+                interval(each.replicates) for each in (score, Contrast.between(score, scores[f"none/{model}"]))
+            )
+            for metric in BETTER:
+                value, (estimate, lower, upper) = values[METRICS.index(metric), 0], changes[METRICS.index(metric)]
+                keys = {"model": model, "years": str(group), "update": update, "metric": metric}
+                records.append(keys | {"value": value, "estimate": estimate, "lower": lower, "upper": upper})
+    return {
+        "repairs": table("repairs", records, task=task),
+        "recalibration": table("recalibration", advice, task=task, chosen_on=chosen_on),
+    }
