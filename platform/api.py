@@ -3,8 +3,9 @@
 import os
 import shlex
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,23 @@ from typing import Any
 import pandas as pd
 
 from . import study as studies
-from .cluster import RayBackend
+from .cluster import InProcess, RayBackend, exclusive
+from .data import events
+from .data.export import find_export
 from .data.simulator.settings import Simulation
 from .errors import InputError, RunError
+from .eval.tables import to_csv
 from .stages import graph
 from .stages.run import Run
-from .store import Place, Store
+from .store import Place, Store, digest
 from .study import Study
 from .terminal import Terminal
 from .tracking import Tracker
+from .train import bundle
 
 Location = str | os.PathLike[str]
 
+SMALL = 2_000_000  # rows that one process gets through in about the time that Ray needs to start
 DEMO_HOSPITAL = Simulation(patients=8000, days=15, codes=10, prevalence=4, format="parquet")
 
 
@@ -78,11 +84,53 @@ def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[st
     settings = studies.build(
         {"data": {"path": data}, "years": {"id": 1000, "ood": 1001}}, overrides
     )  # years come later
-    with tempfile.TemporaryDirectory() as scratch, _running(settings, Place(scratch), terminal, Tracker()) as this:
+    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small(settings)) as this:
         text = starter.compose(starter.survey(this), settings, target.uri.rpartition("/")[0])
     target.write_bytes(text.encode())
     terminal.say(f"{text}\nWritten to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
     return text
+
+
+def predict(
+    model: Location,
+    data: Location,
+    at: Location | pd.DataFrame,
+    out: Location | None = None,
+    *,
+    recalibrate: bool = False,
+    representations: bool = False,
+    overrides: Sequence[str] = (),
+    quiet: bool = False,
+) -> pd.DataFrame:
+    """Score the patients and times of `at` with a saved model. `out`, a .parquet or .csv file, gets the same rows."""
+    from .stages.scoring import score
+
+    saved, terminal = bundle.open_model(Place.of(model), "MODEL"), Terminal(quiet)
+    target = None if out is None else Place.of(out)
+    if target and not target.uri.lower().endswith((".parquet",) if representations else (".parquet", ".csv")):
+        raise InputError(f"--out: {target} must end in .parquet{'' if representations else ' or .csv'}.")
+    if not isinstance(at, pd.DataFrame) and Place.of(at) == target:
+        raise InputError("--out would overwrite --at. Name another file.")
+    facts = saved.facts
+    given = {
+        "data": {**facts["data"], "path": data},
+        "cohort": {"inpatient": facts["inpatient"]},
+        "years": facts["years"],
+    }
+    settings = studies.build(given, overrides)
+    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small(settings)) as this:
+        if isinstance(at, pd.DataFrame):
+            (scratch / "at.parquet").write_table(at)
+            at = (scratch / "at.parquet").uri
+        table = score(this, saved, Place.of(at), recalibrate, representations)
+    rows = table.to_pandas()
+    if target and target.uri.lower().endswith(".csv"):
+        target.write_bytes(to_csv(rows))
+    elif target:
+        target.write_table(table)
+    counts = ", ".join(f"{count:,} {status}" for status, count in rows.status.value_counts().items())
+    terminal.say(f"{facts['model']} for {facts['task']}{' (fitted on synthetic data)' * facts['synthetic']}: {counts}")
+    return rows
 
 
 def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: Any) -> None:
@@ -117,19 +165,44 @@ def demo(
 
 
 @contextmanager
-def _running(study: Study, out: Place, terminal: Terminal, tracker: Tracker) -> Iterator[Run]:
-    log = Path(out.path if out.local else tempfile.gettempdir(), "ray.log")
-    status = "FAILED"
+def _running(study: Study, out: Place, terminal: Terminal, tracker: Tracker, small: bool = False) -> Iterator[Run]:
+    """`small` work is done in this process."""
+    status, remote_log = "FAILED", out / "ray.log"
+    log = Path(remote_log.path if out.local else f"{tempfile.gettempdir()}/ehrshift-{digest(out.uri)}.log")
+    with exclusive(out):
+        try:
+            with terminal.chatter_to(log), RayBackend(study.resources, out) as backend:
+                if not small:
+                    backend.join(study.inputs, tracker.uri)
+                yield Run(study, out, InProcess() if small else backend, terminal, tracker)
+            status = "FINISHED"
+        except RunError as error:
+            raise RunError(f"{error}\nThe details are in {remote_log}.") from error
+        finally:
+            tracker.close(status)
+            if not out.local:
+                with suppress(OSError):
+                    Place(str(log)).copy_to(remote_log)
+                    log.unlink()
+
+
+@contextmanager
+def _scratch(beside: Place | None) -> Iterator[Place]:
+    """A folder for one command's shards. Beside its output, a cluster's nodes can reach it."""
+    parent = beside.uri.rpartition("/")[0] if beside else tempfile.gettempdir()
+    folder = Place(f"{parent}/.ehrshift-{uuid.uuid4().hex[:12]}")
+    if folder.local:
+        Path(folder.path).mkdir(0o700, parents=True)
     try:
-        with terminal.chatter_to(log), RayBackend(study.resources, out) as backend:
-            yield Run(study, out, backend, terminal, tracker)
-        status = "FINISHED"
-    except RunError as error:
-        raise RunError(
-            f"{error}\nThe details are in {log}. Finished work is kept, and the same command resumes."
-        ) from error
+        yield folder
+    except RunError as error:  # the log goes with the folder
+        raise RunError(str(error).partition("\n")[0]) from error
     finally:
-        tracker.close(status)
+        folder.delete()
+
+
+def _is_small(study: Study) -> bool:
+    return events.plan(find_export(study.data))[1] < SMALL
 
 
 def _summarise(this: Run, result: Result) -> None:

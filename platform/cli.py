@@ -81,6 +81,24 @@ def run(
     api.run(study, out, overrides=overrides or (), until=until, dry_run=dry_run)
 
 
+@app.command()
+def predict(
+    model: Annotated[str, Argument(help="A saved model, such as results/models/mortality/count_lr.")],
+    data: Annotated[str, Option(metavar="PATH", help="An OMOP or MEDS folder.")],
+    at: Annotated[str, Option(metavar="FILE", help="A table of subject_id and prediction_time.")],
+    out: Annotated[str, Option(metavar="FILE", help="The .parquet or .csv file to write.")],
+    recalibrate: Annotated[bool, Option("--recalibrate", help="Apply the recommended recalibration.")] = False,
+    representations: Annotated[bool, Option("--representations", help="Add CLMBR's representations.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Score patients with a saved model."""
+    from . import api
+
+    api.predict(
+        model, data, at, out, recalibrate=recalibrate, representations=representations, overrides=overrides or ()
+    )
+
+
 def main() -> None:
     try:
         app()

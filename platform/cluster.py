@@ -1,51 +1,28 @@
 """Where work runs: on the cluster that the run is a job of, or on a private Ray that is started when first needed."""
 
-import atexit
 import os
-import shutil
-import socket
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from pydantic import Field
+import filelock
 
-from .data.settings import MAX_SHARDS, Count
+from .capacity import Needs, Nodes, Resources
 from .errors import InputError, RunError
-from .store import Place
+from .private_ray import environment, private_ray
+from .store import Place, digest
 
 if TYPE_CHECKING:
     from .tune.trials import Trial
 
 Jobs = Sequence[tuple[Any, ...]]
+Finished = Callable[[int], None]
 
-_EVERYWHERE = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",  # each report of an epoch waits for the next check
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
-}
-
-
-@dataclass(frozen=True)
-class Resources:
-    """None of these is part of any key."""
-
-    cpus: Count | None = None  # of a local run; by default all
-    workers: Count | Mapping[str, Count] = field(
-        default_factory=dict
-    )  # of a pretraining trial: one number, or by encoder
-    cpus_per_worker: Count = 1
-    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] = 1  # where there are any
-    shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] | None = None
-
-    def workers_of(self, encoder: str) -> int:
-        return self.workers if isinstance(self.workers, int) else self.workers.get(encoder, 1)
+_TUNE = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
 
 
 class Backend(Protocol):
@@ -55,9 +32,7 @@ class Backend(Protocol):
     def map_tasks(self, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[int, Any]]:
         """The same, for work on results rather than on shards."""
 
-    def run_trials(
-        self, trials: Sequence["Trial"], workers: int, neural: bool, finished: Callable[[int], None]
-    ) -> None:
+    def run_trials(self, trials: Sequence["Trial"], workers: int, neural: bool, finished: Finished) -> None:
         """Commit every trial's artifact."""
 
 
@@ -70,9 +45,7 @@ class InProcess:
     def map_tasks(self, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[int, Any]]:
         return ((number, function(*job)) for number, job in enumerate(jobs))
 
-    def run_trials(
-        self, trials: Sequence["Trial"], workers: int, neural: bool, finished: Callable[[int], None]
-    ) -> None:
+    def run_trials(self, trials: Sequence["Trial"], workers: int, neural: bool, finished: Finished) -> None:
         for number, trial in enumerate(trials):
             trial(lambda metrics: None)
             finished(number)
@@ -84,13 +57,52 @@ class RayBackend(ExitStack):
     def __init__(self, resources: Resources, out: Place) -> None:
         super().__init__()
         self.resources, self.out = resources, out
-        self.storage = ""
+        self.storage: Place | None = None  # for Tune's and Train's own files; set once Ray is up
+
+    def join(self, inputs: Sequence[Place], tracking: str | None) -> None:
+        """Connect now if there is a cluster to join, and refuse what would fail on it later."""
+        address = os.environ.get("RAY_ADDRESS") or "local"
+        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if address == "local" and not running:
+            return
+        if "://" in address and not running:
+            raise InputError(
+                f"RAY_ADDRESS is {address}. Unset it to run here, or send the run there with `ray job submit`."
+            )
+        if (
+            "runtime_resources" in Path.cwd().parts
+            and self.out.local
+            and Path(self.out.path).is_relative_to(Path.cwd())
+        ):
+            raise InputError(
+                "--out lies in the job's working directory, which Ray deletes. Give an absolute path or a URI."
+            )
+        import ray
+
+        if not running:
+            ray.init(address=address)
+            self.callback(ray.shutdown)
+        if len(self._nodes()) > 1:
+            if tracking and tracking.startswith("sqlite:"):
+                raise InputError(
+                    "A run on several nodes cannot track to an SQLite file. Start `mlflow server`, and set "
+                    "MLFLOW_TRACKING_URI to it in the job's environment."
+                )
+            self._check_shared(inputs)
+        try:  # an actor dies with the run that owns it, and so frees its name
+            holder: Any = ray.remote(num_cpus=0)(_Holder)
+            self.callback(ray.kill, holder.options(name=digest(self.out.uri), namespace="ehrshift").remote())
+        except ValueError:
+            raise _in_use(self.out) from None
+        self._ready(self.out / "store/ray")
+        self.callback((self.out / "store/ray").delete)
 
     def map_shards(self, function: Callable[..., Any], jobs: Jobs, neural: bool) -> Iterator[tuple[int, Any]]:
         with self._ray():
             from .data.parallel import map_shards
 
-            yield from map_shards(function, jobs, self._gpus(neural))
+            needs = self._needs(1, neural)
+            yield from map_shards(function, jobs, needs.cpus, needs.gpus)
 
     def map_tasks(self, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[int, Any]]:
         with self._ray() as ray:
@@ -100,31 +112,53 @@ class RayBackend(ExitStack):
                 (ready,), _ = ray.wait(list(pending))
                 yield pending.pop(ready), ray.get(ready)
 
-    def run_trials(
-        self, trials: Sequence["Trial"], workers: int, neural: bool, finished: Callable[[int], None]
-    ) -> None:
-        with self._ray() as ray:
-            from .tune.runner import Needs, run_trials
+    def run_trials(self, trials: Sequence["Trial"], workers: int, neural: bool, finished: Finished) -> None:
+        with self._ray(), environment(_TUNE):
+            from .tune.runner import run_trials
 
-            cluster, gpus = ray.cluster_resources(), self._gpus(neural)
-            if gpus and workers > 1:  # NCCL gives each worker a GPU of its own
-                workers, gpus = min(workers, int(cluster["GPU"])), 1
-            largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-            cpus = min(self.resources.cpus_per_worker if neural else 1, largest, cluster.get("CPU", 0) / workers)
-            if not cpus:
-                raise InputError("The Ray cluster has no CPU to give. Start a worker node, or a head with --num-cpus.")
-            cpus = int(cpus) or int(100 * cpus) / 100  # Ray takes fractions only below one
-            run_trials(trials, Needs(workers, cpus, gpus), self.storage, finished)
+            assert self.storage
+            run_trials(trials, self._needs(workers, neural), self._nodes, self.storage, finished)
 
-    def _gpus(self, neural: bool) -> float:
+    def _needs(self, workers: int, neural: bool) -> Needs:
+        return self.resources.needs(workers, self._nodes()) if neural else Needs()
+
+    def _nodes(self) -> Nodes:
         import ray
 
-        return self.resources.gpus_per_worker if neural and ray.cluster_resources().get("GPU") else 0
+        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+    def _ready(self, storage: Place) -> None:
+        self.storage = storage
+        self._needs(self.resources.most_workers, neural=True)  # a request that can never be met is refused now
+
+    def _check_shared(self, inputs: Sequence[Place]) -> None:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        marker = self.out / f"store/seen-{uuid.uuid4().hex}"
+        marker.write_bytes(b"")
+        self.callback(marker.delete)
+        places = [marker, *(place for place in inputs if place.exists())]
+        look = ray.remote(num_cpus=0)(_unseen)
+        asked = {
+            node["NodeManagerAddress"] + " " + node["NodeID"][:8]: look.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            ).remote(places)
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU")
+        }
+        for node, answer in asked.items():
+            for place in ray.get(answer):
+                raise InputError(
+                    f"The node {node} cannot see {self.out if place == marker else place}. Put the data and --out on a "
+                    "disk that every node mounts at the same path, or in S3 with credentials on every node."
+                )
 
     @contextmanager
     def _ray(self) -> Iterator[Any]:
         if not self.storage:
-            self._start()
+            scratch = self.enter_context(private_ray(self.resources.cpus))
+            self._ready(Place(scratch) / "trials")
         import ray
 
         try:
@@ -133,69 +167,34 @@ class RayBackend(ExitStack):
             print(error, file=sys.stderr)
             raise RunError(f"A Ray task failed: {str(error).strip().splitlines()[-1]}") from error
 
-    def _start(self) -> None:
-        joined = bool(
-            os.environ.get("RAY_ADDRESS", "local") != "local" or os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
-        )
-        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        self.enter_context(environment({name: os.environ.get(name, value) for name, value in _EVERYWHERE.items()}))
-        if joined or running:
-            import ray
-
-            self.storage = (self.out / "store/ray").uri
-            self.callback(Place(self.storage).delete)
-            if not running:
-                ray.init(address="auto")
-                self.callback(ray.shutdown)
-            return
-        # Sockets live in this folder, and their paths must be short. Spilled patient data does too, so it is removed.
-        scratch = tempfile.mkdtemp(prefix="ehr", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
-        self.callback(shutil.rmtree, scratch, ignore_errors=True)
-        self.enter_context(environment({**_quiet(), "RAY_TMPDIR": scratch}))
-        import ray
-        from ray._private import ray_constants
-
-        # Ray reads its variable when it is imported, which a caller of the API may have done already.
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        self.callback(ray.shutdown)
-        with environment({"HOME": _private_home()}):
-            ray.init(address="local", num_cpus=self.resources.cpus, include_dashboard=False)
-        self.storage = f"{scratch}/trials"
-
-
-def _quiet() -> dict[str, str]:
-    """What keeps a local Ray, and the process groups under it, on loopback and silent."""
-    loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
-    return {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-    }
-
-
-@cache  # Ray keeps its token there, and remembers it for the life of the process
-def _private_home() -> str:
-    """The user's home as Ray's processes see it: plus the file without which Ray asks cloud metadata services."""
-    home, own = Path(tempfile.mkdtemp(prefix="ehrshift-home-")), (".ray", "ray_bootstrap_config.yaml")
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
-    for entry in Path.home().glob("*"):
-        if entry.name not in own:
-            (home / entry.name).symlink_to(entry)
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    return str(home)
-
 
 @contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+def exclusive(out: Place) -> Iterator[None]:
+    """One run at a time on this machine may write to `out`. The system frees the lock when its process dies."""
+    path = (
+        Path(out.path, "store/lock") if out.local else Path(tempfile.gettempdir(), f"ehrshift-{digest(out.uri)}.lock")
+    )
     try:
+        held = filelock.FileLock(path).acquire(timeout=0)
+    except filelock.Timeout:
+        raise _in_use(out) from None
+    with held:
         yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+
+
+def _in_use(out: Place) -> InputError:
+    return InputError(f"Another run is writing to {out}. Wait for it, stop it, or choose another --out.")
+
+
+class _Holder:
+    """Holds a name."""
+
+
+def _unseen(places: Sequence[Place]) -> list[Place]:
+    def seen(place: Place) -> bool:
+        try:
+            return place.exists()
+        except OSError:
+            return False
+
+    return [place for place in places if not seen(place)]

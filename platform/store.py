@@ -17,12 +17,20 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
+from .errors import InputError
+
 MANIFEST = "manifest.json"
 
 
 @lru_cache
 def _bucket(uri: str) -> Any:
-    return pyarrow.fs.FileSystem.from_uri(uri)[0]
+    if uri.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
+        # From a URI alone, Arrow would ask Amazon for the bucket's region.
+        return pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region=os.environ.get("AWS_REGION", "us-east-1"))
+    try:
+        return pyarrow.fs.FileSystem.from_uri(uri)[0]
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{uri} is no location that can be opened ({error}). Give a path or an s3:// URI.") from None
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Place:
 
     @classmethod
     def of(cls, location: str | os.PathLike[str], start: str = ".") -> "Place":
-        text = os.fspath(location)
+        text = os.fspath(location).removeprefix("file://")
         return cls(
             text.rstrip("/") if "://" in text else os.path.abspath(os.path.join(start, os.path.expanduser(text)))
         )
@@ -155,6 +163,9 @@ class Artifact:
         return dict((self / MANIFEST).read_json()["facts"])
 
     def commit(self, **facts: object) -> None:
+        for name in self.place.walk():
+            if name.endswith(".partial"):  # left by a writer that was killed
+                (self / name).delete()
         (self / MANIFEST).write_json({**json.loads(self.recipe), "facts": facts})
 
 

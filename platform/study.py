@@ -11,14 +11,14 @@ from typing import Annotated, Any, get_args, get_type_hints
 import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
-from .cluster import Resources
+from .capacity import Resources
 from .data.settings import BUILT_IN_TASKS, CohortSettings, DataSettings, FeatureSettings, Task, listed
 from .data.years import Years
 from .errors import InputError
 from .eval.settings import ReportSettings
 from .store import Place
 from .train.catalogue import MODELS
-from .tune.grids import Grids, PretrainingSettings, TrainingSettings, Values
+from .tune.grids import EteSettings, Grids, PretrainingSettings, Values
 
 DEFAULT_MODELS = ("count_lr", "clmbr_gru_lr", "clmbr_transformer_lr", "ete_gru", "ete_transformer")
 
@@ -40,7 +40,7 @@ class Study:
     bootstrap: Annotated[int, Field(ge=20, le=100_000)] = 1000
     features: FeatureSettings = field(default_factory=FeatureSettings)
     pretraining: PretrainingSettings = field(default_factory=PretrainingSettings)
-    ete: TrainingSettings = field(default_factory=TrainingSettings)
+    ete: EteSettings = field(default_factory=EteSettings)
     grids: Grids = field(default_factory=Grids)
     resources: Resources = field(default_factory=Resources)
     report: ReportSettings = field(default_factory=ReportSettings)
@@ -53,9 +53,19 @@ class Study:
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"{key}: {twice[0]!r} is listed twice. Remove one")
         encoders = sorted({model.encoder for model in MODELS.values() if model.encoder})
-        for encoder in () if isinstance(self.resources.workers, int) else self.resources.workers:
-            if encoder not in encoders:
-                raise ValueError(f"resources.workers: there is no encoder {encoder!r}.{_hint(encoder, encoders)}")
+        for key, named in (
+            ("resources.workers", self.resources.workers),
+            ("pretraining.reuse", self.pretraining.reuse),
+        ):
+            for encoder in () if isinstance(named, int) else named:
+                if encoder not in encoders:
+                    raise ValueError(f"{key}: there is no encoder {encoder!r}.{_hint(encoder, encoders)}")
+
+    @property
+    def inputs(self) -> list[Place]:
+        """Everything that a run reads."""
+        paths = [self.data.path, self.data.vocabulary, self.data.year_offsets, *(task.labels for task in self.tasks)]
+        return [Place.of(path) for path in (*paths, *self.pretraining.reuse.values()) if path]
 
     def sized(self, patients: int) -> "Study":
         """With every unset size chosen for this many training patients."""
@@ -149,6 +159,8 @@ def _assign(settings: dict[str, Any], change: dict[str, Any], path: list[str]) -
 def _anchor(settings: dict[str, Any], start: str) -> None:
     tasks = settings.get("tasks")
     sections = [(settings.get("data"), key) for key in ("path", "vocabulary", "year_offsets")]
+    if isinstance(pretraining := settings.get("pretraining"), dict) and isinstance(pretraining.get("reuse"), dict):
+        sections += [(pretraining["reuse"], key) for key in pretraining["reuse"]]
     for section, key in sections + [
         (task, "labels") for task in (tasks if isinstance(tasks, list | tuple) else [tasks])
     ]:

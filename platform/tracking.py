@@ -69,6 +69,20 @@ class Tracker:
             if self._open() and "selected" not in self.children[key].data.tags:
                 self.client.set_tag(self.children[key].info.run_id, "selected", "true")
 
+    def model(self, key: str, folder: Place) -> None:
+        """Log a saved model under its final run, as `runs:/ID/model`."""
+        with self._guard():
+            if self._open() and "logged_model" not in self.children[key].data.tags:
+                from mlflow import pyfunc
+
+                with tempfile.TemporaryDirectory() as scratch:
+                    for name in folder.walk():
+                        (folder / name).copy_to(Place(scratch) / f"saved/{name}")
+                    # This package is not listed: restoring the environment would fetch whatever has its name.
+                    pyfunc.save_model(f"{scratch}/model", "ehrshift.served", f"{scratch}/saved", pip_requirements=[])
+                    self.client.log_artifacts(self.children[key].info.run_id, f"{scratch}/model", "model")
+                self.client.set_tag(self.children[key].info.run_id, "logged_model", "model")
+
     def attach(self, artifact: Artifact, names: Sequence[str]) -> None:
         with self._guard():
             if self._open() and self.parent.data.tags.get("report") != artifact.key:

@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,15 @@ def public_data():
     if "EHRSHIFT_TEST_DATA" not in os.environ:
         pytest.skip("EHRSHIFT_TEST_DATA does not name the folder of public data sets")
     return Path(os.environ["EHRSHIFT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def namespace():
+    """Put before a command, this gives it a network of loopback alone, and its own mounts."""
+    prefix = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    if not (shutil.which("unshare") and shutil.which("ip")) or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs iproute2 and the right to make namespaces")
+    return prefix
 
 
 @pytest.fixture(scope="session")

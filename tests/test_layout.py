@@ -8,8 +8,9 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "platform"
 # A part may import those before it, and itself.
 LAYERS = [
-    {"errors", "compiled"}, {"store"}, {"data"}, {"train"}, {"eval", "tune"}, {"cluster", "terminal", "tracking"},
-    {"study"}, {"stages"}, {"api"}, {"cli"}, {"__main__"},
+    {"errors", "compiled", "private_ray"}, {"store", "capacity"}, {"data"}, {"train"}, {"eval", "tune"},
+    {"cluster", "terminal", "tracking"},
+    {"study"}, {"stages"}, {"api"}, {"cli", "served"}, {"__main__"},
 ]  # fmt: skip
 
 
@@ -48,7 +49,14 @@ def test_imports_run_one_way():
 
 def test_only_the_thin_modules_import_ray_or_mlflow():
     users = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if {"ray", "mlflow"} & set(imports(path))}
-    assert users == {"cluster.py", "data/parallel.py", "train/distributed.py", "tune/runner.py", "tracking.py"}
+    assert users == {
+        "cluster.py",
+        "private_ray.py",
+        "data/parallel.py",
+        "train/distributed.py",
+        "tune/runner.py",
+        "tracking.py",
+    }
 
 
 def test_importing_the_api_loads_no_heavy_library():

@@ -46,11 +46,10 @@ def test_the_watcher_tells_loopback_from_the_rest(line, offends):
     assert bool(offences(line)) == offends
 
 
-def test_a_whole_local_run_stays_on_loopback(small_study, tmp_path):
+def test_a_whole_local_run_stays_on_loopback(namespace, small_study, tmp_path):
     # The namespace has no other interface, so a failure of this test sends nothing anywhere.
-    namespace = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
-    if not all(map(shutil.which, ("strace", "unshare", "ip"))) or subprocess.run([*namespace, "true"]).returncode:
-        pytest.skip("needs strace, iproute2 and the right to make a network namespace")
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
     (tmp_path / "study.yaml").write_text(json.dumps({**small_study, "resources": {"workers": {"gru": 2}}}))
     (tmp_path / "home").mkdir()
     calls = "trace=bind,listen,connect,sendto,sendmsg,sendmmsg"

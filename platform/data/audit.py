@@ -3,11 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from .counts import BIN, BINS, Counts
-from .ontology import incidence
+from .counts import BIN, BINS, MIN_PATIENTS, Counts, tally
 from .tokens import STATE
 
-MIN_PATIENTS = 10
 SUSPICIOUS_AUROC = 0.85
 SUSPICIOUS_PRECISION = 0.9
 SHOWN = 20
@@ -20,10 +18,8 @@ def suspects(counts: Counts, rows: pd.DataFrame, mask: np.ndarray, labels: pd.Se
     for positions, matrix, names in counts.shards(mask):
         today = np.flatnonzero(names.str.endswith(BIN + BINS[0]))
         matrix = matrix[:, today]
-        patient, patients = pd.factorize(subject[positions])
-        by_patient = incidence(patient, np.arange(len(patient)), (len(patients), len(patient))) @ matrix
-        tally = {"rows": matrix.sum(0), "events": matrix[label[positions]].sum(0), "patients": by_patient.sum(0)}
-        parts.append(pd.DataFrame(tally, names[today].str.removesuffix(BIN + BINS[0])))
+        counted = tally(matrix, subject[positions]) | {"events": matrix[label[positions]].sum(0)}
+        parts.append(pd.DataFrame(counted, names[today].str.removesuffix(BIN + BINS[0])))
     found = pd.concat(parts).groupby(level=0).sum()
 
     positives, negatives = label[mask].sum(), (~label[mask]).sum()

@@ -12,11 +12,12 @@ from ..compiled import compiled
 from ..store import Artifact
 from .cohort import age
 from .events import shard_of
-from .ontology import as_lists, from_lists
+from .ontology import as_lists, from_lists, incidence
 from .tokens import DAY, Tokens, last_of, locate, micros
 
 BINS = ("day 0", "days 1-7", "days 8-30", "31 days or more")
 BIN = "\x1e"  # joins a token to its time bin
+MIN_PATIENTS = 11  # a saved model names its features, and rarer text could point to a person
 POINT = ["subject_id", "prediction_time"]
 
 
@@ -81,6 +82,15 @@ def _mark(
     return ends, features[:size]
 
 
+def tally(matrix: sparse.csr_array, subjects: np.ndarray) -> dict[str, np.ndarray]:
+    """How many `rows`, and how many `patients`, have each feature."""
+    patient, patients = pd.factorize(subjects)
+    by_patient = incidence(patient, np.arange(len(patient)), (len(patients), len(patient))) @ matrix
+    return {
+        name: np.bincount(m.indices, minlength=m.shape[1]) for name, m in (("rows", matrix), ("patients", by_patient))
+    }
+
+
 @dataclass(frozen=True)
 class Counts:
     """The stored features of some points. Masks and results follow the order of `points`."""
@@ -99,10 +109,12 @@ class Counts:
                 yield rows[mask[rows]], matrix[mask[rows]], names
 
     def fit(self, mask: np.ndarray, min_rows: int) -> pd.Index:
-        """The features that at least `min_rows` of the masked rows have."""
-        seen = [pd.Series(np.bincount(m.indices, minlength=len(names)), names) for _, m, names in self.shards(mask)]
-        rows = pd.concat(part[part > 0] for part in seen).groupby(level=0).sum()
-        return rows.index[rows >= min_rows]
+        """The features that at least `min_rows` of the masked rows have, and that are not a few patients' own."""
+        subject, tallies = self.points.subject_id.to_numpy(), []
+        for rows, matrix, names in self.shards(mask):
+            tallies.append(pd.DataFrame(tally(matrix, subject[rows]), names).query("rows > 0"))
+        seen = pd.concat(tallies).groupby(level=0).sum()
+        return seen.index[(seen.rows >= min_rows) & (seen.patients >= min(min_rows, MIN_PATIENTS))]
 
     def blocks(self, mask: np.ndarray, features: pd.Index) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
         """Shard by shard: the positions of the masked rows, and their values of `features`."""

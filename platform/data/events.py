@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ..capacity import MAX_SHARDS
 from ..errors import InputError
 from ..store import Artifact, Place
 from . import settings as limits
@@ -51,7 +52,7 @@ def plan(export: Export) -> tuple[list[tuple[str, list[File]]], int]:
 
 
 def count_shards(rows: int) -> int:
-    return min(max(2, math.ceil(rows / ROWS_A_SHARD)), limits.MAX_SHARDS)
+    return min(max(2, math.ceil(rows / ROWS_A_SHARD)), MAX_SHARDS)
 
 
 def shard_of(subjects: np.ndarray, shards: int) -> np.ndarray:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from scipy import sparse
 
 from ..store import Place
-from .reader import Links
 
 _ICD = re.compile(r"((?:.*/)?ICD(?:[-_]?\d[^/]*)?/+(?:(?:9|10|11)[A-Z]*//)?)([A-Z0-9][A-Z0-9.]{2,})")
 _ATC = re.compile(r"((?:.*/)?ATC/+)([A-Z]\d\d[A-Z0-9]*)")
@@ -31,16 +30,14 @@ class Ontology:
     nodes: sparse.csr_array  # (names, names): a name's own node and all its ancestors
 
     @classmethod
-    def build(cls, codes: pd.Index, links: Links) -> tuple["Ontology", pd.Index]:
-        """Also returns the codes that a vocabulary places, as opposed to those that only hang under their prefix."""
-        stated = pd.concat(
-            [links.parents, pd.DataFrame({"child": links.nodes.index, "parent": links.nodes.to_numpy()})]
-        )
+    def build(cls, codes: pd.Index, stated: pd.DataFrame) -> tuple["Ontology", pd.Index]:
+        """From `Links.edges`. Also returns the codes that a vocabulary places, rather than their prefix alone."""
+        aliases = pd.Index(stated.child[stated.alias])
         edges, covered = [], []
         fresh, seen = codes, codes[:0]
         while len(fresh):  # one generation at a time, so only the ancestors of codes in use are held
             seen = seen.union(fresh)
-            own = fresh.difference(links.nodes.index).to_series()
+            own = fresh.difference(aliases).to_series()
             spelt = own.map(spelt_parent)
             inferred = spelt.fillna(own.str.extract(r"^(.+)//", flags=re.S)[0]).dropna()
             given = stated[stated.child.isin(fresh)]
@@ -54,7 +51,7 @@ class Ontology:
         closure = step + sparse.eye_array(len(names), dtype=bool, format="csr")
         while (wider := closure + step @ closure).nnz > closure.nnz:
             closure = wider
-        closure = closure @ sparse.diags_array(~names.isin(links.nodes.index), dtype=bool, format="csr")
+        closure = closure @ sparse.diags_array(~names.isin(aliases), dtype=bool, format="csr")
         closure.eliminate_zeros()
         return cls(names, closure), codes.intersection(codes[:0].append(covered))
 

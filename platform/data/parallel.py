@@ -11,7 +11,9 @@ from ray import cloudpickle
 from ..errors import InputError
 
 
-def map_shards(function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]], gpus: float) -> Iterator[tuple[int, Any]]:
+def map_shards(
+    function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]], cpus: float, gpus: float
+) -> Iterator[tuple[int, Any]]:
     """Each job's number and result, as it finishes."""
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
@@ -25,7 +27,7 @@ def map_shards(function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]], gp
         return batch.append_column("result", pa.array([cloudpickle.dumps(result)], pa.large_binary()))
 
     numbers = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(jobs))])
-    done = numbers.map_batches(work, batch_size=None, batch_format="pyarrow", num_cpus=1, num_gpus=gpus)
+    done = numbers.map_batches(work, batch_size=None, batch_format="pyarrow", num_cpus=cpus, num_gpus=gpus)
     for batch in done.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for row in pa.table(batch).to_pylist():
             if isinstance(result := cloudpickle.loads(row["result"]), InputError):

@@ -20,6 +20,13 @@ class Links:
     nodes: pd.Series  # code -> the ontology node that it stands for, where that is not the code itself
     labels: pd.Series  # code -> its name for people
 
+    def edges(self) -> pd.DataFrame:
+        """`child` and `parent`, with `alias` where the child is a code that stands for the parent."""
+        aliases = pd.DataFrame({"child": self.nodes.index, "parent": self.nodes.to_numpy()})
+        return pd.concat([self.parents.assign(alias=False), aliases.assign(alias=True)]).astype(
+            {"child": "str", "parent": "str"}
+        )
+
 
 @dataclass(frozen=True)
 class Reader:

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 MAX_EVENTS_A_PATIENT = 10_000_000
-MAX_SHARDS = 50_000
 MAX_CONTEXT = 50_000
 MAX_NODES = 1_000_000
 

@@ -14,14 +14,11 @@ DAY = pd.Timedelta(days=1).as_unit("us")
 LONG_STAY = 7 * DAY
 READMISSION_WINDOW = 30 * DAY
 
-_LABELS = Schema(
-    {
-        "subject_id": Column("integer", ("subject_id", "person_id", "patient_id")),
-        "prediction_time": Column("time"),
-        "label": Column("boolean", ("boolean_value", "label")),
-    },
-    required=(("subject_id",), ("prediction_time",), ("label",)),
-)
+_COLUMNS = {
+    "subject_id": Column("integer", ("subject_id", "person_id", "patient_id")),
+    "prediction_time": Column("time"),
+    "label": Column("boolean", ("boolean_value", "label")),
+}
 
 
 @dataclass(frozen=True)
@@ -81,16 +78,21 @@ BUILT_IN: dict[str, Callable[[pd.DataFrame, pd.Timestamp | None], Labelled]] = {
 }
 
 
-def read_labels(task: Task, notation: Notation) -> pd.DataFrame:
-    place = Place.of(task.labels or "")
-    table = read_all(place, f"tasks.{task.name}.labels", _LABELS, notation)
+def read_points(place: Place, setting: str, notation: Notation, labelled: bool) -> pd.DataFrame:
+    columns = {name: column for name, column in _COLUMNS.items() if labelled or name != "label"}
+    table = read_all(place, setting, Schema(columns, tuple((name,) for name in columns)), notation)
     rows = table.to_pandas(types_mapper=pd.ArrowDtype).dropna(how="all")
     for column in ("subject_id", "prediction_time"):
         if (empty := rows[column].isna()).any():
             raise InputError(
                 f"{place}, column {column}, data row {empty.idxmax() + 1}: no value. Fill or remove the row."
             )
-    rows = rows.astype({"subject_id": "int64", "prediction_time": "datetime64[us]", "label": "boolean"})
+    return rows.astype({"subject_id": "int64", "prediction_time": "datetime64[us]"})
+
+
+def read_labels(task: Task, notation: Notation) -> pd.DataFrame:
+    place = Place.of(task.labels or "")
+    rows = read_points(place, f"tasks.{task.name}.labels", notation, labelled=True).astype({"label": "boolean"})
     distinct = rows.dropna().drop_duplicates()
     if len(both := distinct[distinct.duplicated(["subject_id", "prediction_time"])]):
         raise InputError(

@@ -58,6 +58,8 @@ def build_cohort(run: Run, source: Source) -> Rows:
 
 def _write(run: Run, source: Source, out: Artifact) -> None:
     study, persons = run.study, read_persons(source.events)
+    if study.cohort.inpatient is None:  # even with no built-in task: billing codes wait for the stays' discharges
+        stays.check_default_inpatient(source.table("visit_counts"))
     calendar, notation = Calendar(), study.data.notation
     if study.data.year_offsets:
         calendar = Calendar.read(Place.of(study.data.year_offsets), persons, notation)
@@ -95,8 +97,6 @@ def _write(run: Run, source: Source, out: Artifact) -> None:
 
 def _stays(run: Run, source: Source) -> pd.DataFrame:
     settings = run.study.cohort
-    if settings.inpatient is None:
-        stays.check_default_inpatient(source.table("visit_counts"))
     icu = source.export.reader.icu if settings.icu is None else settings.icu
     jobs = [(source.events, shard, icu, settings) for shard in range(source.shards)]
     return pd.concat(run.map_shards("stays", stays.describe, jobs), ignore_index=True)

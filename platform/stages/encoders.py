@@ -1,18 +1,24 @@
 """The encoders stage: pretraining over each architecture's grid."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from ..data.hashing import uniform
-from ..store import Artifact
+from ..data.years import Span
+from ..errors import InputError
+from ..store import Artifact, Place
+from ..study import Study
+from ..train import bundle
 from ..train.catalogue import MODELS
 from ..train.saved import Training
 from ..train.settings import Network, Schedule
 from ..tune import grids
 from ..tune.grids import TrainingSettings
-from .features import Features
+from .events import Source
+from .features import Features, adopt
 from .run import Run
 from .searches import Search, search_all
 
@@ -20,9 +26,44 @@ MIN_PATIENTS = 100
 HELD_OUT = 0.2
 
 
+@dataclass(frozen=True)
+class Encoder:
+    network: Artifact
+    features: Features  # the export in this encoder's vocabulary
+    search: Search | None  # None for one that another study pretrained
+
+
+def open_reused(study: Study) -> dict[str, Artifact]:
+    """The saved encoders that a study names, unless one has seen what the study tests on."""
+    models = {}
+    for architecture, path in study.pretraining.reuse.items():
+        setting = f"pretraining.reuse.{architecture}"
+        models[architecture] = bundle.open_model(Place.of(path), setting)
+        facts = models[architecture].facts
+        if not MODELS[facts["model"]].head or MODELS[facts["model"]].encoder != architecture:
+            raise InputError(f"{setting}: {path} is {facts['model']}. Name a clmbr_{architecture} model.")
+        # A saved model holds no patient id. It learnt from the training split of its seed, which is a hash.
+        if facts["seed"] != study.seed:
+            raise InputError(
+                f"{setting}: the encoder was pretrained under seed {facts['seed']}, so it has seen this study's test "
+                f"patients if it comes from the same records. Set seed: {facts['seed']}."
+            )
+        if (last := Span.parse(facts["years"]["id"]).last) > study.years.id.last:
+            raise InputError(
+                f"{setting}: the encoder has seen records up to {last}, later than the ID years {study.years.id}. "
+                f"End years.id in {last} or later, or pretrain anew."
+            )
+        for key in ("availability", "codes"):
+            if facts["data"][key] != getattr(study.data, key):
+                raise InputError(
+                    f"{setting}: the encoder was pretrained with data.{key}: {facts['data'][key]}. Set the same."
+                )
+    return models
+
+
 def training(run: Run, timelines: Artifact, train: pd.DataFrame, validation: pd.DataFrame, **settings: Any) -> Training:
-    """A neural trial under its key. `settings` are the `network` and the `schedule`."""
-    inputs = {"timelines": timelines, "train": train, "validation": validation, **settings}
+    """A neural trial under its key. `settings` are the `network`, the `schedule` and perhaps the `start`."""
+    inputs = {"timelines": timelines, "train": train, "validation": validation, "start": None, **settings}
     inputs |= {"context": run.study.features.context, "seed": run.study.seed}
     return Training(run.store.artifact("network", 1, **inputs), **inputs)
 
@@ -30,17 +71,18 @@ def training(run: Run, timelines: Artifact, train: pd.DataFrame, validation: pd.
 def grid_trials(
     run: Run,
     architecture: str,
+    grid: Any,
     timelines: Artifact,
-    train: pd.DataFrame,
-    validation: pd.DataFrame,
+    points: tuple[pd.DataFrame, pd.DataFrame],
     settings: TrainingSettings,
+    start: Artifact | None = None,
 ) -> list[Training]:
     assert settings.epochs is not None
     assert settings.batch_days is not None
     schedule = Schedule(settings.epochs, settings.patience, settings.batch_days, settings.day_dropout)
     return [
-        training(run, timelines, train, validation, network=Network(architecture, **point), schedule=schedule)
-        for point in grids.points(getattr(run.study.grids, architecture))
+        training(run, timelines, *points, network=Network(architecture, **point), schedule=schedule, start=start)
+        for point in grids.points(grid)
     ]
 
 
@@ -55,12 +97,21 @@ def untrained(run: Run, trial: Training) -> Training:
     return training(run, trial.timelines, trial.train, trial.validation, network=trial.network, schedule=schedule)
 
 
-def pretrain(run: Run, features: Features) -> dict[str, Search]:
-    """By architecture; empty where the study has no CLMBR model, or the data cannot carry one."""
+def build_encoders(run: Run, source: Source, features: Features, reused: Mapping[str, Artifact]) -> dict[str, Encoder]:
+    """By architecture. One is absent where no model needs it, or the data cannot carry it."""
+    models = [MODELS[name] for name in run.study.models]
+    wanted = {m.encoder: None for m in models if m.encoder and (m.head or run.study.ete.start == "pretrained")}
+    searches = _pretrain(run, features, [name for name in wanted if name not in reused])
+    encoders = {name: Encoder(search.winner, features, search) for name, search in searches.items()}
+    for name, model in reused.items():
+        if name in wanted:
+            run.note(f"The {name} encoder is an earlier study's, pretrained in {model.facts['years']['id']}.")
+            encoders[name] = Encoder(model, adopt(run, source, model, f"pretraining.reuse.{name}"), None)
+    return encoders
+
+
+def _pretrain(run: Run, features: Features, architectures: list[str]) -> dict[str, Search]:
     study = run.study
-    architectures = dict.fromkeys(
-        model.encoder for name in study.models if (model := MODELS[name]).encoder and model.head
-    )
     if features.vocabulary is None or features.timelines is None:
         return {}
     if not features.vocabulary.facts["nodes"]:
@@ -79,11 +130,9 @@ def pretrain(run: Run, features: Features) -> dict[str, Search]:
     held_out = uniform("pretraining", study.seed, points.subject_id) < HELD_OUT
 
     searches = {}
-    for architecture in filter(None, architectures):
-        trials = grid_trials(
-            run, architecture, features.timelines, points[~held_out], points[held_out], study.pretraining
-        )
-        grid = getattr(study.grids, architecture)
+    for architecture in architectures:
+        grid, split = getattr(study.grids, architecture), (points[~held_out], points[held_out])
+        trials = grid_trials(run, architecture, grid, features.timelines, split, study.pretraining)
         searches[architecture] = Search(f"clmbr_{architecture}", "", "pretraining", str(study.years.id), grid, trials)
     for workers in sorted({study.resources.workers_of(name) for name in searches}):
         names = [name for name in searches if study.resources.workers_of(name) == workers]

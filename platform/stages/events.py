@@ -90,7 +90,9 @@ def _shard(run: Run, export: Export, data: DataSettings, inpatient: tuple[str, .
 def _write_ontology(out: Artifact, source: Artifact, export: Export, notation: Notation) -> None:
     uses = (source / "codes.parquet").read_frame().set_index("code").events
     links = export.reader.links(export.vocabulary, uses.index, notation)
-    ontology, covered = Ontology.build(uses.index, links)
+    edges = links.edges()
+    ontology, covered = Ontology.build(uses.index, edges)
+    (out / "links.parquet").write_table(edges[edges.child.isin(ontology.names)])
     ontology.write(out / "ontology.parquet")
     labels = links.labels[links.labels.index.isin(uses.index)]
     (out / "labels.parquet").write_table(pd.DataFrame({"code": labels.index, "label": labels.to_numpy()}, dtype="str"))

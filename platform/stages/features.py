@@ -1,6 +1,6 @@
 """The features stage: value ranges, count features and their leak audit, the vocabulary and the timelines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -23,10 +23,11 @@ from .run import Run
 @dataclass(frozen=True)
 class Features:
     ranges: Artifact
-    counts: dict[str, Counts]  # by task
-    audits: dict[str, Artifact]
-    vocabulary: Artifact | None  # None, like the timelines, where no model has an encoder
-    timelines: Artifact | None
+    ontology: Artifact
+    vocabulary: Artifact | None = None  # None, like the timelines, where no model has an encoder
+    timelines: Artifact | None = None
+    counts: dict[str, Counts] = field(default_factory=dict)  # by task
+    audits: dict[str, Artifact] = field(default_factory=dict)
 
 
 def build_features(run: Run, source: Source, rows: Rows) -> Features:
@@ -48,9 +49,9 @@ def build_features(run: Run, source: Source, rows: Rows) -> Features:
     }
     wanted = {each.artifact: each.points for each in counted.values()}
     run.fill("count features", [(partial(counts.write, source.events, ranges), wanted)], source.shards)
-    audits = _audit(run, source, rows, counted)
+    features = Features(ranges, source.ontology, counts=counted, audits=_audit(run, source, rows, counted))
     if not any(MODELS[model].encoder for model in run.study.models):
-        return Features(ranges, counted, audits, None, None)
+        return features
 
     if run.study.pretraining.patients == "all":
         everyone = read_persons(source.events).index.to_series()
@@ -58,7 +59,31 @@ def build_features(run: Run, source: Source, rows: Rows) -> Features:
         training = everyone[placed & (split_of(everyone.to_numpy(), run.study.seed) == "train")]
         bounds = rows.calendar.bounds(training, span.first, span.last)
     nodes = _vocabulary(run, source, ranges, bounds)
-    return Features(ranges, counted, audits, nodes, _timelines(run, source, ranges, nodes))
+    return _with_timelines(run, source, features, nodes, run.study.features.inputs)
+
+
+def adopt(run: Run, source: Source, model: Artifact, setting: str) -> Features:
+    """This export as a saved model reads it: with the model's own ranges, vocabulary and ontology."""
+    if model.facts["format"] != source.export.reader.name:
+        raise InputError(
+            f"{setting}: {model.place} learnt the codes of {model.facts['format']} data, and cannot read those of "
+            f"{source.export.reader.name}. Give it an export of the same format."
+        )
+    if "network" not in model.facts:
+        return Features(model, source.ontology)
+    ontology = run.store.artifact("ontology", 1, own=source.ontology, model=model)
+    if run.missing(ontology):
+        # The export's vocabulary places the codes that are new to the model, and may not move any other.
+        saved, own = ((artifact / "links.parquet").read_frame() for artifact in (model, source.ontology))
+        known = Vocabulary.read(model / "vocabulary.parquet").names.union(pd.Index(saved.child).unique())
+        edges = pd.concat([saved, own[~own.child.isin(known)]])
+        codes = pd.Index(source.table("codes").code).union(
+            tokens.code_of(known[known.str.contains(tokens.STATE)]).unique()
+        )
+        Ontology.build(codes, edges)[0].write(ontology / "ontology.parquet")
+        (ontology / "links.parquet").write_table(edges)
+        ontology.commit()
+    return _with_timelines(run, source, Features(model, ontology), model, model.facts["inputs"])
 
 
 def _audit(run: Run, source: Source, rows: Rows, counted: dict[str, Counts]) -> dict[str, Artifact]:
@@ -107,16 +132,13 @@ def _vocabulary(run: Run, source: Source, ranges: Artifact, bounds: pd.DataFrame
     return out
 
 
-def _timelines(run: Run, source: Source, ranges: Artifact, nodes: Artifact) -> Artifact:
-    out = run.store.artifact("timelines", 1, vocabulary=nodes)
+def _with_timelines(run: Run, source: Source, features: Features, nodes: Artifact, inputs: str) -> Features:
+    out = run.store.artifact("timelines", 1, vocabulary=nodes, ontology=features.ontology)
     if run.missing(out):
-        fitted, ontology = (
-            Vocabulary.read(nodes / "vocabulary.parquet"),
-            Ontology.read(source.ontology / "ontology.parquet"),
-        )
-        timelines.write_tables(out, pd.Index(source.table("codes").code), fitted, ontology, run.study.features.inputs)
-        run.map_shards(
-            "timelines", timelines.write, [(source.events, shard, ranges, out) for shard in range(source.shards)]
-        )
-        out.commit(shards=source.shards)
-    return out
+        fitted = Vocabulary.read(nodes / "vocabulary.parquet")
+        ontology = Ontology.read(features.ontology / "ontology.parquet")
+        timelines.write_tables(out, pd.Index(source.table("codes").code), fitted, ontology, inputs)
+        jobs = [(source.events, shard, features.ranges, out) for shard in range(source.shards)]
+        run.map_shards("timelines", timelines.write, jobs)
+        out.commit(shards=source.shards, inputs=inputs)
+    return replace(features, vocabulary=nodes, timelines=out)

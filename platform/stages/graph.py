@@ -11,10 +11,11 @@ from ..store import digest
 from ..train.catalogue import MODELS
 from ..tune import grids
 from .cohort import Rows, build_cohort
-from .encoders import pretrain
+from .encoders import build_encoders, open_reused
 from .events import Source, read_source
 from .features import build_features
 from .metrics import measure
+from .models import save_models
 from .predictions import predict
 from .probes import probe
 from .report import provenance, write_report
@@ -26,6 +27,7 @@ DELIVERED = "store/delivered.json"
 
 def _stages(run: Run) -> Iterator[None]:
     """Pauses after each of `STAGES`."""
+    reused = open_reused(run.study)
     source = read_source(run)
     yield
     rows = build_cohort(run, source)
@@ -33,12 +35,14 @@ def _stages(run: Run) -> Iterator[None]:
     yield
     features = build_features(run, source, rows)
     yield
-    encoders = pretrain(run, features)
+    encoders = build_encoders(run, source, features, reused)
     yield
-    fits = predict(run, rows, features, encoders)
+    fits = predict(run, source, rows, features, encoders)
     probed = probe(run, rows, encoders, fits)
     yield
     measured = measure(run, source, rows, features, fits, probed)
+    if (measured / "recalibration.parquet").exists():  # TEMP
+        save_models(run, source, fits, measured)
     yield
     write_report(run, source, features, measured)
     yield
@@ -69,11 +73,11 @@ def execute(run: Run, until: str) -> pd.DataFrame:
         run.terminal.say(f"  done in {timings[-1][1]:.0f} s" if run.worked else "  cached", "dim")
     table = pd.DataFrame(timings, columns=["stage", "seconds", "cached"])
     if not run.dry:
-        _deliver(run, table)
+        deliver(run, table)
     return table
 
 
-def _deliver(run: Run, timings: pd.DataFrame) -> None:
+def deliver(run: Run, timings: pd.DataFrame) -> None:
     """Only a run that succeeds touches the results folder, and it never leaves two studies' results side by side."""
     record = run.out / DELIVERED
     before: dict[str, str | None] = record.read_json() if record.exists() else {}
@@ -108,7 +112,11 @@ def planned_trials(run: Run) -> pd.DataFrame:
     study, counted = run.study, {}
     for name in study.models:
         model = MODELS[name]
-        if model.encoder and model.head:
+        if (
+            model.encoder
+            and (model.head or study.ete.start == "pretrained")
+            and model.encoder not in study.pretraining.reuse
+        ):
             counted[f"clmbr_{model.encoder}"] = (len(grids.points(getattr(study.grids, model.encoder))), 1)
         years = sum(len(group.each()) for group in study.years.ood) if model.oracle_of else 1
         counted[name] = (

@@ -1,8 +1,10 @@
 """The predictions stage: representations, heads and end-to-end models, and a logit from each for every row."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -22,7 +24,8 @@ from ..train.outputs import Outputs
 from ..tune import grids
 from ..tune.trials import HeadSearch
 from .cohort import Rows
-from .encoders import grid_trials
+from .encoders import Encoder, grid_trials
+from .events import Source
 from .features import Features
 from .run import Run
 from .searches import COLUMNS, Search, search_all
@@ -33,6 +36,8 @@ class Fit:
     """One model of one task. An oracle has a search for each year."""
 
     searches: list[Search]
+    features: Features
+    network: Artifact | None = None
     outputs: Outputs | None = None  # of an end-to-end model; a head's trial holds its logits itself
 
     @property
@@ -49,13 +54,14 @@ class Fit:
 Fits = dict[str, dict[str, Fit]]  # by task and model
 
 
-def predict(run: Run, rows: Rows, features: Features, encoders: Mapping[str, Search]) -> Fits:
-    ete = {(search.task, search.model): search for search in _end_to_end(run, rows, features)}
-    search_all(run, "end-to-end models", list(ete.values()))
+def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: Mapping[str, Encoder]) -> Fits:
+    ete = {(search.task, search.model): (search, own) for search, own in _end_to_end(run, rows, features, encoders)}
+    search_all(run, "end-to-end models", [search for search, _ in ete.values()])
 
-    networks = {(task, name): search.winner for task in rows.tasks for name, search in encoders.items()}
-    networks |= {key: search.winner for key, search in ete.items()}
-    applied = _apply(run, rows, features, networks)
+    clmbr = {MODELS[name].encoder for name in run.study.models if MODELS[name].head}
+    networks = {(task, n): (e.network, e.features) for task in rows.tasks for n, e in encoders.items() if n in clmbr}
+    networks |= {key: (search.winner, own) for key, (search, own) in ete.items()}
+    applied = _apply(run, rows, networks, source.shards)
 
     heads: dict[tuple[str, str], list[Search]] = {}
     for task, own in rows.tasks.items():
@@ -69,8 +75,11 @@ def predict(run: Run, rows: Rows, features: Features, encoders: Mapping[str, Sea
         run.note("The oracles are skipped: they are fitted in single years, and the years are known only in bands.")
     search_all(run, "heads", [search for searches in heads.values() for search in searches], neural=False)
 
-    found = {key: Fit(searches) for key, searches in heads.items() if searches}
-    found |= {key: Fit([search], applied[key]) for key, search in ete.items()}
+    found = {key: Fit([search], own, search.winner, applied[key]) for key, (search, own) in ete.items()}
+    for (task, name), searches in heads.items():
+        network, made = networks.get((task, MODELS[name].encoder or ""), (None, features))
+        if searches:
+            found[task, name] = Fit(searches, made, network)
     if not found:
         raise InputError("models: none of them can be fitted on this data. Add count_lr. " + " ".join(run.notes))
     fits = {
@@ -80,35 +89,46 @@ def predict(run: Run, rows: Rows, features: Features, encoders: Mapping[str, Sea
     return fits
 
 
-def _end_to_end(run: Run, rows: Rows, features: Features) -> Iterator[Search]:
-    if features.timelines is None or features.vocabulary is None or not features.vocabulary.facts["nodes"]:
-        return
-    span = run.study.years.id
-    for task, own in rows.tasks.items():
-        train, validation = (
-            own.loc[learnable(own, span, split), [*POINT, "label"]] for split in ("train", "validation")
-        )
-        for name in run.study.models:
-            if (architecture := MODELS[name].encoder) and not MODELS[name].head:
-                trials = grid_trials(run, architecture, features.timelines, train, validation, run.study.ete)
-                yield Search(name, task, "ete", str(span), getattr(run.study.grids, architecture), trials)
+def _end_to_end(
+    run: Run, rows: Rows, features: Features, encoders: Mapping[str, Encoder]
+) -> Iterator[tuple[Search, Features]]:
+    span, pretrained = run.study.years.id, run.study.ete.start == "pretrained"
+    for name in run.study.models:
+        if not (architecture := MODELS[name].encoder) or MODELS[name].head:
+            continue
+        grid, made, start = getattr(run.study.grids, architecture), features, None
+        if pretrained:
+            if architecture not in encoders:
+                run.note(f"{name} is skipped: ete.start is pretrained, and there is no pretrained {architecture}.")
+                continue
+            run.note(f"{name} starts from the pretrained encoder, and not from random weights.")
+            made, start = encoders[architecture].features, encoders[architecture].network
+            grid = grids.shaped_like(grid, start.facts["network"])
+        if made.timelines and made.vocabulary and (start or made.vocabulary.facts["nodes"]):
+            for task, own in rows.tasks.items():
+                train, validation = (
+                    own.loc[learnable(own, span, s), [*POINT, "label"]] for s in ("train", "validation")
+                )
+                trials = grid_trials(run, architecture, grid, made.timelines, (train, validation), run.study.ete, start)
+                yield Search(name, task, "ete", str(span), grid, trials), made
 
 
 def _apply(
-    run: Run, rows: Rows, features: Features, networks: Mapping[tuple[str, str], Artifact]
+    run: Run, rows: Rows, networks: Mapping[tuple[str, str], tuple[Artifact, Features]], shards: int
 ) -> dict[tuple[str, str], Outputs]:
     """Each network's outputs for all rows of the task that it is listed under."""
-    if features.timelines is None:
-        return {}
     applied = {}
-    wanted: dict[Artifact, dict[Artifact, pd.DataFrame]] = {}
-    for (task, name), network in networks.items():
+    wanted: dict[tuple[Artifact, Artifact], dict[Artifact, pd.DataFrame]] = {}
+    for (task, name), (network, features) in networks.items():
+        assert features.timelines
         own, span = rows.tasks[task], run.study.years.id
         points = own[POINT].assign(fitted=learnable(own, span, "train") | learnable(own, span, "validation"))
-        applied[task, name] = Outputs(run.store.artifact("outputs", 1, network=network, points=points), points)
-        wanted.setdefault(network, {})[applied[task, name].artifact] = points
-    writers = [(partial(outputs.write, network, features.timelines), outs) for network, outs in wanted.items()]
-    run.fill("representations", writers, features.timelines.facts["shards"], neural=True)
+        out = run.store.artifact("outputs", 1, network=network, timelines=features.timelines, points=points)
+        applied[task, name] = Outputs(out, points)
+        wanted.setdefault((network, features.timelines), {})[out] = points
+    run.fill(
+        "representations", [(partial(outputs.write, *key), outs) for key, outs in wanted.items()], shards, neural=True
+    )
     return applied
 
 
@@ -134,8 +154,11 @@ def _head(run: Run, name: str, task: str, own: pd.DataFrame, inputs: Counts | Ou
     return Search(name, task, "head", str(span), grid, [trial])
 
 
-def _write(run: Run, rows: Rows, encoders: Mapping[str, Search], fits: Fits) -> None:
-    searches = [*encoders.values(), *(s for models in fits.values() for fit in models.values() for s in fit.searches)]
+def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> None:
+    searches = [
+        *(encoder.search for encoder in encoders.values() if encoder.search),
+        *(s for models in fits.values() for fit in models.values() for s in fit.searches),
+    ]
     out = run.store.artifact(
         "predictions",
         1,
@@ -143,25 +166,35 @@ def _write(run: Run, rows: Rows, encoders: Mapping[str, Search], fits: Fits) -> 
         fits=[(task, name, fit.artifacts) for task, models in fits.items() for name, fit in models.items()],
         trials=[trial.out for search in searches for trial in search.trials],
     )
-    run.results |= {"predictions.parquet": out, "trials.csv": out}
+    exported = {(t, name): f"meds_predictions/{folder_name(t)}/{name}.parquet" for t in fits for name in fits[t]}
+    run.results |= dict.fromkeys(("predictions.parquet", "trials.csv", *exported.values()), out)
     if not run.missing(out):
         return
     trials = pd.DataFrame([row for search in searches for row in search.rows()], columns=COLUMNS)
     trials = trials.astype({"validation_loss": float, "base_rate_loss": float, "epochs": "Int64"})
     (out / "trials.parquet").write_table(trials)
     (out / "trials.csv").write_bytes(to_csv(trials))
-    parts = _predictions(rows, fits)
-    first = next(parts)
-    with (out / "predictions.parquet").create() as stream, pq.ParquetWriter(stream, first.schema) as writer:
-        writer.write_table(first)
-        for part in parts:
-            writer.write_table(part)
+    with (out / "predictions.parquet").create() as stream, ExitStack() as stack:
+        writer = None
+        for (task, name), path in exported.items():
+            logit = fits[task][name].logits()
+            scored = rows.tasks[task].assign(model=name, logit=logit, probability=expit(logit))[~np.isnan(logit)]
+            table = pa.Table.from_pandas(scored, preserve_index=False)
+            writer = writer or stack.enter_context(pq.ParquetWriter(stream, table.schema))
+            writer.write_table(table)
+            (out / path).write_table(_as_meds(scored[scored.split == "test"]))
     out.commit()
 
 
-def _predictions(rows: Rows, fits: Fits) -> Iterator[pa.Table]:
-    for task, models in fits.items():
-        for name, fit in models.items():
-            logit = fit.logits()
-            scored = rows.tasks[task].assign(model=name, logit=logit, probability=expit(logit))[~np.isnan(logit)]
-            yield pa.Table.from_pandas(scored, preserve_index=False)
+def _as_meds(rows: pd.DataFrame) -> pd.DataFrame:
+    """In the schema that meds-evaluation reads. No threshold is chosen, so there is no predicted class."""
+    return rows[POINT].assign(
+        boolean_value=rows.label,
+        predicted_boolean_value=pd.Series(pd.NA, rows.index, "boolean"),
+        predicted_boolean_probability=rows.probability.astype(np.float32),
+    )
+
+
+def folder_name(task: str) -> str:
+    """A task's name as one harmless part of a path."""
+    return quote(task, safe=" ").replace(".", "%2E")

@@ -15,10 +15,9 @@ from ..train.saved import Training
 from ..tune import grids
 from ..tune.trials import Probe
 from .cohort import Rows
-from .encoders import smaller, untrained
+from .encoders import Encoder, smaller, untrained
 from .predictions import Fits
 from .run import Run
-from .searches import Search
 
 COLUMNS = [
     "encoder",
@@ -42,12 +41,12 @@ class Probed:
     scores: Artifact
 
 
-def probe(run: Run, rows: Rows, encoders: Mapping[str, Search], fits: Fits) -> list[Probed]:
+def probe(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> list[Probed]:
     study = run.study
     heads = {model.encoder: name for name in study.models if (model := MODELS[name]).head == "lr"}
     wanted: list[tuple[str, str, dict[str, Any], Training]] = []
-    for name, search in encoders.items():
-        if name in heads and study.pretraining.probes:
+    for name, encoder in encoders.items():
+        if (search := encoder.search) and name in heads and study.pretraining.probes:
             trials = [trial for trial in search.trials if isinstance(trial, Training)]
             best = trials[search.best()]
             wanted += [(name, "grid", *pair) for pair in zip(grids.points(search.grid), trials, strict=True)]

@@ -128,7 +128,7 @@ def build(sequences: Sequences, chosen: np.ndarray, hierarchy: Hierarchy, noise:
 
     first = day == s.birth[sequence]
     sizes = np.where(day == s.last[sequence], s.cut[sequence], s.days.starts[day + 1]) - s.days.starts[day]
-    tokens = Lists(offsets(sizes), np.asarray(s.days.values[spans(s.days.starts[day], sizes)]))
+    tokens = Lists(offsets(sizes), s.days.values[spans(s.days.starts[day], sizes)])
     inputs = tokens
     if noise and noise.codes:  # token 0 brings no node
         keys = np.repeat(s.subject[sequence], sizes), np.repeat(s.date[day], sizes), spans(0 * sizes, sizes)

@@ -1,5 +1,6 @@
 """One training on several Ray Train workers."""
 
+import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from ray.train.backend import Backend
 from ray.train.collective import barrier, broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
+from ..capacity import Needs
+from ..store import Place
 from .saved import Training
 
 RETRIES = 2
@@ -30,21 +33,24 @@ class _MeetInAFile(TorchConfig):
         return _NoGroup
 
 
-def train_on_workers(
-    training: Training, workers: int, cpus: float, gpus: float, storage: str, callbacks: Sequence[Any]
-) -> None:
-    local = ray.util.get_node_ip_address() in ("127.0.0.1", "::1") and "://" not in storage
+def train_on_workers(training: Training, needs: Needs, storage: Place, callbacks: Sequence[Any]) -> None:
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # each epoch's report waits for the next check
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
+    local = storage.local and len(ray.nodes()) == 1 and ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
     TorchTrainer(
         _work,
-        train_loop_config={"training": ray.put(training), "threads": max(1, int(cpus)), "storage": storage},
+        train_loop_config={"training": ray.put(training), "threads": max(1, int(needs.cpus)), "storage": storage.path},
         torch_config=_MeetInAFile() if local else TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=workers, use_gpu=gpus > 0, resources_per_worker={"CPU": cpus} | ({"GPU": gpus} if gpus else {})
+            num_workers=needs.workers,
+            use_gpu=needs.gpus > 0,
+            resources_per_worker={"CPU": needs.cpus} | ({"GPU": needs.gpus} if needs.gpus else {}),
         ),
         run_config=ray.train.RunConfig(
             # Train would return the old result for a name that it knows. Resuming is the store's job.
             name=f"{training.out.key}-{uuid.uuid4().hex[:8]}",
-            storage_path=storage,
+            storage_path=storage.path,
+            storage_filesystem=storage.fs,
             failure_config=ray.train.FailureConfig(max_failures=RETRIES),
             callbacks=list(callbacks),
         ),
@@ -60,5 +66,7 @@ def _work(config: dict[str, Any]) -> None:
         backend = "nccl" if device.type == "cuda" else "gloo"
         torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=workers)
     training: Training = ray.get(config["training"])
+    if broadcast_from_rank_zero(training.out.done):  # a retry after the work was committed
+        return
     training(ray.train.report, rank, workers, str(device))
     barrier()

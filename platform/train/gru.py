@@ -45,8 +45,8 @@ class _Recurrence(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, lengths: np.ndarray) -> Tensor:
         days, width = len(inputs), weight.shape[1]
         ctx.firsts, ctx.active = offsets(lengths)[:-1], np.bincount(spans(0 * lengths, lengths))
-        states, gates = torch.empty(days, width), torch.empty(days, 4, width)
-        state = np.zeros((len(lengths), width), np.float32)
+        states, gates = inputs.new_empty(days, width), inputs.new_empty(days, 4, width)
+        state = inputs.new_zeros(len(lengths), width).numpy()
         x, w, b = (tensor.detach().numpy() for tensor in (inputs.view(days, 3, width), weight, bias.view(3, width)))
         _forward(x, w, b, ctx.firsts, ctx.active, state, states.numpy(), gates.numpy())
         ctx.save_for_backward(weight, states, gates)

@@ -145,13 +145,21 @@ def _finished(curve: np.ndarray, schedule: Schedule) -> bool:
 def outputs(model: Learner, sequences: Sequences, hierarchy: Hierarchy) -> np.ndarray:
     """The model's output for each row: (rows, width), or (rows, 1) for an end-to-end model."""
     model.eval()
-    rows, values = zip(*((batch.rows, model(batch).cpu()) for batch in in_order(sequences, hierarchy)), strict=True)
+    rows, values = zip(
+        *((batch.rows, model(batch).float().cpu()) for batch in in_order(sequences, hierarchy)), strict=True
+    )
     return np.asarray(torch.cat(values).numpy()[np.argsort(np.concatenate(rows))])
 
 
 def load(model: Learner, weights: State) -> Learner:
     model.load_state_dict(_tensors(weights))
     return model
+
+
+def load_encoder(model: Learner, weights: State) -> None:
+    own = {name.removeprefix("encoder."): array for name, array in weights.items() if name.startswith("encoder.")}
+    model.encoder.load_state_dict(_tensors(own))
+    model.encoder.standardised = True
 
 
 def _tensors(state: State) -> dict[str, Tensor]:

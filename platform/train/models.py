@@ -19,6 +19,7 @@ ARCHITECTURES: dict[str, Callable[[Network], nn.Module]] = {"gru": Gru, "transfo
 class Encoder(nn.Module):
     time_mean: Tensor
     time_scale: Tensor
+    standardised = False  # true of a pretrained encoder, which keeps its scaling
 
     def __init__(self, network: Network, nodes: int) -> None:
         super().__init__()
@@ -38,17 +39,17 @@ class Encoder(nn.Module):
         """The representation after each of `days`, by default all: (days, width)."""
         nodes, starts = self.tensor(batch.bags.values).long(), self.tensor(batch.bags.starts[:-1])
         codes = functional.embedding_bag(nodes, self.embedding, starts, mode="mean") * self.gain
-        time = self.tensor(batch.time)
+        time = self.tensor(batch.time).to(codes.dtype)
         scaled = ((time - self.time_mean) / self.time_scale).nan_to_num()  # an unknown age reads as the mean
         states = self.core(torch.cat([self.dropout(codes), scaled], dim=1), batch.lengths, time[:, 0].nan_to_num())
         return self.output.forward(states if days is None else states[self.tensor(days)])
 
-    def standardise(self, time: np.ndarray) -> None:
-        """Fit the time features' scaling, on (days, features). The last is a flag, and stays as it is."""
-        known = np.ma.masked_invalid(time[:, :-1].astype(np.float64))
-        deviation = known.std(axis=0).filled(0)
-        self.time_mean[:-1] = self.tensor(known.mean(axis=0).filled(0))
-        self.time_scale[:-1] = self.tensor(np.where(deviation > 0, deviation, 1))
+    def standardise(self, moments: np.ndarray) -> None:
+        """Fit the time features' scaling, from their count, sum and sum of squares. The last is a flag, and stays."""
+        mean, square = moments[1:, :-1] / np.maximum(moments[0, :-1], 1)
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        self.time_mean[:-1] = self.tensor(mean)
+        self.time_scale[:-1] = self.tensor(np.where(deviation > 1e-6, deviation, 1))
 
 
 class Learner(nn.Module):
@@ -68,18 +69,20 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def tally(self, batches: Iterable[Batch]) -> tuple[np.ndarray, np.ndarray]:
-        """How often each bias's question is answered no and yes, (biases, 2); and all days' time features."""
-        answers, times = np.zeros(2 * len(self.bias), np.int64), []
+        """How often each bias's question is answered no and yes, (biases, 2); and the time features' moments."""
+        answers, moments = np.zeros(2 * len(self.bias), np.int64), np.zeros((3, TIME_FEATURES))
         for batch in batches:
             bias, answer = self.questions(batch)
             answers += np.bincount(2 * bias + answer.astype(bool), minlength=len(answers))
-            times.append(batch.time)
-        return answers.reshape(-1, 2), np.concatenate(times)
+            time = batch.time.astype(np.float64)
+            moments += np.nansum([~np.isnan(time), time, time**2], axis=1)
+        return answers.reshape(-1, 2), moments
 
     def prepare(self, batches: Iterable[Batch]) -> None:
         """Fit the time scaling, and start each bias at its base rate."""
-        answers, time = self.tally(batches)
-        self.encoder.standardise(time)
+        answers, moments = self.tally(batches)
+        if not self.encoder.standardised:
+            self.encoder.standardise(moments)
         self.bias.data = self.encoder.tensor(np.log((answers[:, 1] + 0.5) / (answers[:, 0] + 0.5))).float()
 
     def bias_loss(self, batches: Iterable[Batch]) -> float:

@@ -26,6 +26,7 @@ class Training:
     schedule: Schedule
     context: int
     seed: int
+    start: Artifact | None = None  # the network whose encoder it begins with
 
     def __call__(self, report: Report, rank: int = 0, workers: int = 1, device: str | None = None) -> None:
         # Imported here because a run that finds everything in the store should not wait for torch.
@@ -40,8 +41,11 @@ class Training:
                 checkpoint.write_arrays(state)
             report({"epoch": len(state["curve"]), "validation_loss": float(state["curve"][-1, 1])})
 
+        model = loop.create(kind, self.network, len(hierarchy.children), self.seed)
+        if self.start:
+            loop.load_encoder(model, (self.start / "weights.safetensors").read_arrays())
         fitted = loop.fit(
-            loop.create(kind, self.network, len(hierarchy.children), self.seed),
+            model,
             read_sequences(self.timelines, self.train, self.context),
             read_sequences(self.timelines, self.validation, self.context),
             hierarchy,
@@ -55,6 +59,7 @@ class Training:
         if rank == 0:
             if not fitted.diverged:
                 (self.out / "weights.safetensors").write_arrays(fitted.weights)
+            checkpoint.delete()
             self.out.commit(
                 network=asdict(self.network),
                 end_to_end=kind is models.Outcome,
@@ -65,7 +70,6 @@ class Training:
                 base_rate_loss=fitted.base_rate_loss,
                 curve=fitted.curve[np.isfinite(fitted.curve).all(axis=1)].tolist(),
             )
-            checkpoint.delete()
 
 
 def apply(model: Artifact, timelines: Artifact, wanted: Sequence[pd.DataFrame]) -> list[np.ndarray]:
@@ -79,7 +83,10 @@ def apply(model: Artifact, timelines: Artifact, wanted: Sequence[pd.DataFrame]) 
     facts, hierarchy = model.facts, read_hierarchy(timelines)
     kind = models.Outcome if facts["end_to_end"] else models.NextDay
     learner = loop.create(kind, Network(**facts["network"]), len(hierarchy.children), 0)
-    loop.load(learner, (model / "weights.safetensors").read_arrays()).to(loop.Team().device)
+    loop.load(learner, (model / "weights.safetensors").read_arrays()).to(device := loop.Team().device)
+    if device == "cpu":
+        # Rounded from float64, an output is all but independent of its batch. A tree may split on its last digit.
+        learner.double()
 
     keys = ["fitted", *POINT]
     points = pd.concat(part.reindex(columns=keys, fill_value=False) for part in wanted)

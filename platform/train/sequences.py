@@ -1,6 +1,7 @@
 """Reads stored timelines as the sequences that some prediction points may see."""
 
 import tempfile
+from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
@@ -25,12 +26,16 @@ def read_hierarchy(timelines: Artifact) -> Hierarchy:
 def read_sequences(timelines: Artifact, points: pd.DataFrame, context: int) -> Sequences:
     """`points` has `subject_id` and `prediction_time`, and either `label` or, for pretraining, `first_target`.
 
-    Tokens go to a nameless scratch file a shard at a time, so they need not fit in memory.
+    Tokens and days go to nameless scratch files a shard at a time, so they need not fit in memory.
     """
     points = points.reset_index(drop=True)
-    found, days = [], []
+    found = []
     tokens_before = days_before = 0
-    with tempfile.TemporaryFile() as scratch:
+    with ExitStack() as stack:
+        scratch = [
+            (stack.enter_context(tempfile.TemporaryFile()), kind) for kind in (np.int32, np.int64, np.int32, np.float32)
+        ]
+        scratch[1][0].write(np.int64(0).tobytes())  # where the first day starts
         for shard, part in enumerate(points_by_shard(points, timelines.facts["shards"])):
             if part.empty:
                 continue
@@ -41,22 +46,23 @@ def read_sequences(timelines: Artifact, points: pd.DataFrame, context: int) -> S
             opens = np.flatnonzero(np.append(True, (subject[1:] != subject[:-1]) | (date[1:] != date[:-1])))
             starts, stops = locate(subject, time, part.subject_id.to_numpy(), micros(part.prediction_time))
             birth, last = np.searchsorted(opens, starts), np.searchsorted(opens, stops) - 1
-            whole = stops == np.append(opens, len(subject))[last + 1]
+            closes = np.append(opens[1:], len(subject))
+            whole = stops == closes[last]
             places = {"birth": birth + days_before, "last": last + days_before, "cut": stops + tokens_before}
             found.append(part.assign(**places, shared=whole & (last - birth < context)))
-            days.append((opens + tokens_before, date[opens].astype(np.int32), table["age"].to_numpy()[opens]))
-            scratch.write(table["token"].to_numpy().data)
+            arrays = table["token"].to_numpy(), closes + tokens_before, date[opens], table["age"].to_numpy()[opens]
+            for (file, kind), array in zip(scratch, arrays, strict=True):
+                file.write(array.astype(kind).data)
+                file.flush()
             tokens_before, days_before = tokens_before + len(subject), days_before + len(opens)
-        scratch.flush()
-        tokens = np.memmap(scratch, np.int32, "r")
+        tokens, day_starts, date, age = (np.asarray(np.memmap(file, kind, "r")) for file, kind in scratch)
 
     # Encoders are causal, so one pass over a patient serves all rows that see whole days from birth on.
     rows = pd.concat(found).sort_values(["subject_id", "shared", "cut"], kind="stable")
     continued = rows.shared & rows.duplicated(["subject_id", "shared"], keep="last")
     ends = rows[~continued]
-    opens, date, age = (np.concatenate(arrays) for arrays in zip(*days, strict=True))
     return Sequences(
-        days=Lists(np.append(opens, len(tokens)), tokens),
+        days=Lists(day_starts, tokens),
         date=date,
         age=age,
         subject=ends.subject_id.to_numpy(),

@@ -63,7 +63,7 @@ class Transformer(nn.Module):
     def forward(self, days: Tensor, lengths: np.ndarray, age: Tensor) -> Tensor:
         """(days, width + time features) to (days, width). `lengths` fall; `age` is in days."""
         position = torch.as_tensor(spans(0 * lengths, lengths), device=days.device)
-        exponents = torch.arange(self.waves, device=days.device) / self.waves
+        exponents = torch.arange(self.waves, device=days.device, dtype=days.dtype) / self.waves
         # The fastest wave of age takes half a year: the gap feature already tells of anything shorter.
         angles = torch.cat([position[:, None] / 10_000**exponents, age[:, None] / (30 * 1000**exponents)], dim=1)
         x = self.enter(torch.cat([days, angles.sin(), angles.cos()], dim=1))

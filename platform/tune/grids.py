@@ -1,5 +1,6 @@
 """The study file's grids and training settings. What is left unset is chosen from the cohort's size."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from typing import Annotated, Any, Literal, TypeVar
@@ -85,8 +86,20 @@ class TrainingSettings:
 @dataclass(frozen=True)
 class PretrainingSettings(TrainingSettings):
     patients: Literal["cohort", "all"] = "cohort"
+    reuse: Mapping[str, str] = field(default_factory=dict)  # architecture -> the saved model whose encoder is taken
     probes: bool = True
     sizes: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(listed)] = ()
+
+
+@dataclass(frozen=True)
+class EteSettings(TrainingSettings):
+    start: Literal["random", "pretrained"] = "random"
+
+
+def shaped_like(grid: Any, network: Mapping[str, Any]) -> Any:
+    """The grid, with the sizes of one network in place of its own."""
+    sizes = ("width", "layers", "heads", "head_width", "feed_forward")
+    return replace(grid, **{name: (network[name],) for name in sizes if hasattr(grid, name)})
 
 
 def axes(grid: Any) -> dict[str, list[Any]]:

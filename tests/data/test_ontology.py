@@ -4,15 +4,13 @@ import pytest
 import exports
 from ehrshift.data import settings
 from ehrshift.data.ontology import Ontology, spelt_parent
-from ehrshift.data.reader import Links
 from ehrshift.data.vocabulary import Vocabulary
 from ehrshift.errors import InputError
 
 
 def build(codes, *edges):
-    nothing = pd.Series(dtype="str")
     return Ontology.build(
-        pd.Index(codes), Links(pd.DataFrame(edges, columns=["child", "parent"], dtype="str"), nothing, nothing)
+        pd.Index(codes), pd.DataFrame(edges, columns=["child", "parent"], dtype="str").assign(alias=False)
     )[0]
 
 

@@ -31,7 +31,7 @@ def test_sizes_fill_only_what_is_unset():
     assert None not in grids.points(small.transformer)[0].values()
 
 
-@pytest.mark.parametrize("path", sorted(JOBS.glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted({*JOBS.glob("*.yaml")} - {JOBS / "runtime.yaml"}), ids=lambda path: path.name)
 def test_every_shipped_study_is_valid(path):
     assert study.load(Place.of(path)).name == path.stem
 

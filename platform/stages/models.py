@@ -1,0 +1,72 @@
+"""Saves each final model whole, and logs it to MLflow."""
+
+from typing import Any
+
+import pandas as pd
+
+from ..data.counts import BIN
+from ..data.tokens import STATE, code_of
+from ..store import MANIFEST, Artifact, Place
+from ..train import bundle
+from ..train.catalogue import MODELS
+from .events import Source
+from .predictions import Fit, Fits, folder_name
+from .run import Run
+
+READING = ("availability", "codes", "timely_types", "meds")  # the data settings that belong to a model, not to files
+
+
+def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> None:
+    study = run.study.plain()
+    recalibration = (measured / "recalibration.parquet").read_frame().set_index(["task", "model"]).to_dict("index")
+    for task, models in fits.items():
+        for name, fit in models.items():
+            if MODELS[name].oracle_of:
+                continue
+            facts = {
+                "task": task,
+                "model": name,
+                "settings": fit.searches[0].settings,
+                "format": source.export.reader.name,
+                "synthetic": source.ontology.facts["synthetic"],
+                "data": {key: study["data"][key] for key in READING},
+                "inpatient": study["cohort"]["inpatient"],
+                "years": study["years"],
+                "seed": study["seed"],
+                "recalibration": recalibration[task, name],
+            }
+            out = run.store.artifact("saved", bundle.FORMAT, fit=fit.artifacts, facts=facts)
+            folder = f"models/{folder_name(task)}/{name}"
+            if run.missing(out):
+                _write(bundle.create(out / folder, out.key), fit, facts)
+                out.commit()
+            run.results |= {
+                f"{folder}/{file}": out for file in (*bundle.create(out / folder, "").facts["files"], MANIFEST)
+            }
+            run.tracker.model(f"{name}/{task}/{measured.key}", out / folder)
+
+
+def _write(out: Artifact, fit: Fit, facts: dict[str, Any]) -> None:
+    copies: dict[str, Place] = {}
+    if MODELS[facts["model"]].head:
+        head = fit.searches[0].winner
+        copies |= {"head.safetensors": head / "weights.safetensors", "features.parquet": head / "features.parquet"}
+    if fit.network and (made := fit.features).vocabulary and made.timelines:
+        copies["weights.safetensors"] = fit.network / "weights.safetensors"
+        copies["vocabulary.parquet"] = made.vocabulary / "vocabulary.parquet"
+        copies["links.parquet"] = made.ontology / "links.parquet"
+        facts = facts | {key: fit.network.facts[key] for key in ("network", "end_to_end", "context")}
+        facts["inputs"] = made.timelines.facts["inputs"]
+    for name, place in copies.items():
+        place.copy_to(out / name)
+    # The percentiles of a rare code are single patients' results, and the model has no use for them.
+    names = read_names(out, bool(fit.network))
+    ranges = (fit.features.ranges / "ranges.parquet").read_frame()
+    (out / "ranges.parquet").write_table(ranges[ranges.code.isin(code_of(names[names.str.contains(STATE)]))])
+    out.commit(**facts, files=[*copies, "ranges.parquet"])
+
+
+def read_names(model: Artifact, neural: bool) -> pd.Index:
+    """The nodes, or the tokens of the count features, that a saved model reads."""
+    names = (model / ("vocabulary.parquet" if neural else "features.parquet")).read_frame(["name"]).name
+    return pd.Index(names.str.replace(f"{BIN}.*", "", regex=True))

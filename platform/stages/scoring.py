@@ -1,0 +1,89 @@
+"""`ehrshift predict`: a saved model on another export, through the code that training used."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.special import expit
+
+from ..data import counts, stays
+from ..data.counts import POINT, Counts, points_by_shard
+from ..data.events import ALWAYS, read_events, read_persons
+from ..data.tasks import read_points
+from ..data.tokens import code_of, locate, micros
+from ..errors import InputError
+from ..store import Artifact, Place
+from ..train import outputs
+from ..train.catalogue import MODELS
+from ..train.heads import HEADS
+from ..train.outputs import Outputs
+from .events import Source, read_source
+from .features import adopt
+from .models import read_names
+from .run import Run
+
+
+def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representations: bool) -> pa.Table:
+    """A row for each row of `at`, in its order."""
+    facts, kind = model.facts, MODELS[model.facts["model"]]
+    if representations and not (kind.encoder and kind.head):
+        raise InputError(f"--representations: {facts['model']} has none. Choose a clmbr model.")
+    asked = read_points(at, "--at", run.study.data.notation, labelled=False)
+    source = read_source(run)
+    if run.study.cohort.inpatient is None:
+        stays.check_default_inpatient(source.table("visit_counts"))
+    points = asked[asked.subject_id.isin(read_persons(source.events).index)].drop_duplicates()
+    points = points.sort_values(POINT, ignore_index=True)
+    if points.empty:
+        raise InputError(f"--at: none of the {len(asked):,} rows of {at} is of a patient in {run.study.data.path}.")
+
+    inputs, every = _inputs(run, source, model, points), np.ones(len(points), bool)
+    logits = np.empty(len(points))
+    if kind.head:
+        predict = HEADS[kind.head].predictor((model / "head.safetensors").read_arrays())
+        for rows, block in inputs.blocks(every, pd.Index((model / "features.parquet").read_frame().name)):
+            logits[rows] = predict(block)
+    elif isinstance(inputs, Outputs):
+        logits[:] = inputs.transform(every)[:, 0]
+    if recalibrate:
+        logits = facts["recalibration"]["intercept"] + facts["recalibration"]["slope"] * logits
+
+    jobs = [(source.events, *part) for part in enumerate(points_by_shard(points, source.shards))]
+    history = pd.concat(run.map_shards("histories", _has_history, jobs)).sort_index()
+    found = {"probability": expit(logits), "logit": logits, "status": np.where(history, "scored", "no history")}
+    if representations and isinstance(inputs, Outputs):
+        values = inputs.transform(every)
+        found["representation"] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1]).cast(
+            pa.list_(pa.float32())
+        )
+    row = pd.MultiIndex.from_frame(points).get_indexer(pd.MultiIndex.from_frame(asked))
+    table = pa.table(found).take(pa.array(row, mask=row < 0))
+    columns = {name: table[name] for name in found} | {"status": table["status"].fill_null("unknown patient")}
+    return pa.table({**{name: asked[name].to_numpy() for name in POINT}, **columns})
+
+
+def _inputs(run: Run, source: Source, model: Artifact, points: pd.DataFrame) -> Counts | Outputs:
+    out, uses = (
+        run.store.artifact("inputs", 1, model=model, points=points),
+        source.table("codes").set_index("code").events,
+    )
+    features = adopt(run, source, model, "MODEL")
+    if features.timelines:
+        tokens = (features.timelines / "tokens.parquet").read_frame()
+        known, write = tokens.name[tokens.nodes.str.len() > 0], partial(outputs.write, model, features.timelines)
+    else:
+        known, write = code_of(read_names(model, neural=False)), partial(counts.write, source.events, model)
+    share = uses[uses.index.isin(known)].sum() / max(uses.sum(), 1)
+    run.terminal.say(f"  The model reads {share:.0%} of the events; it knows nothing of the others' codes.")
+    run.fill("scoring", [(write, {out: points})], source.shards, neural=bool(features.timelines))
+    return Outputs(out, points) if features.timelines else Counts(out, points)
+
+
+def _has_history(events: Artifact, shard: int, points: pd.DataFrame) -> pd.Series:
+    """Whether anything dated is available by each point."""
+    table = read_events(events, shard, ["subject_id", "available"])
+    subject, time = table["subject_id"].to_numpy(), micros(table["available"].to_numpy())
+    dated = time > micros(ALWAYS)
+    starts, stops = locate(subject[dated], time[dated], points.subject_id.to_numpy(), micros(points.prediction_time))
+    return pd.Series(stops > starts, points.index)
