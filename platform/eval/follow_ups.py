@@ -88,7 +88,7 @@ def _causes(results: Results, task: str, named: pd.DataFrame) -> Iterator[Findin
 
 
 def why(results: Results) -> Iterator[Exhibit]:
-    if results["drift"].empty:
+    if results["drift"].empty or not results.fixed:
         return
     first, model, later = results.groups[0], results.fixed[0], results["drift"]
     later = later[later["years"] != first]

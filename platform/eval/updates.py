@@ -46,14 +46,14 @@ def enough(label: Flags, least: int = MIN_CLASS) -> bool:
 def roles(rows: pd.DataFrame, years: Years) -> tuple[Flags, Flags, str]:
     """The rows that a recalibration may learn from, those that choose among the updates, and the latter's split.
 
-    The choice is for the present, so it is made in the last year group. Test rows serve only where there are no others.
+    Test rows serve only where there are no others.
     """
-    last, split = years.ood[-1].holds(rows["year"].to_numpy()), rows["split"].to_numpy()
+    ood, split = later(rows, years), rows["split"].to_numpy()
     unseen = ~learnable(rows, years.id, "train")  # on its own training rows a model looks better than it is
-    if (split[later(rows, years)] == "test").all():
-        return unseen, last, "test"
-    name = "validation" if (split[later(rows, years)] == "validation").any() else "train"
-    return unseen & (split != "test"), last & (split == name), name
+    if (split[ood] == "test").all():
+        return unseen, ood, "test"
+    name = "validation" if (split[ood] == "validation").any() else "train"
+    return unseen & (split != "test"), ood & (split == name), name
 
 
 def _recent(rows: pd.DataFrame, usable: Flags) -> Flags:
@@ -122,7 +122,7 @@ def back_test(
         if recommended == "refit":
             offered = min(UPDATES[:3], key=lambda update: losses(judged[update], label[judges]).mean())
         intercept, slope = _lines(np.clip(logits[model][latest], -LOGIT_LIMIT, LOGIT_LIMIT), label[latest])[offered]
-        note = "" if enough(label[judges]) else f"too few outcomes in the {chosen_on} rows of {years.ood[-1]}"
+        note = "" if enough(label[judges]) else f"too few outcomes in the later {chosen_on} rows"
         advice.append(
             {"model": model, "recommended": recommended, "intercept": intercept, "slope": slope, "note": note}
         )

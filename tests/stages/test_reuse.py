@@ -11,6 +11,8 @@ import inline
 from ehrshift import api
 from ehrshift.errors import InputError, RunError
 
+RESULTS = {"predictions": 1, "metrics": 2, "explanation": 2, "repairs": 2, "results": 1}
+
 
 def made(out):
     return {path.parent for path in (out / "store").glob("*/*/manifest.json")}
@@ -42,10 +44,10 @@ def again(first, small_study, tmp_path):
     [
         ("resources={shards: 5, workers: 3}", {}),
         ("grids.lr.c=[1, 0.01]", {}),
-        ("bootstrap=50", {"metrics": 2, "results": 1}),
-        ("grids.lr.c=[0.1]", {"head": 6, "predictions": 1, "metrics": 2, "results": 1}),
-        ("features.min_rows=5", {"head": 2, "predictions": 1, "metrics": 2, "results": 1}),
-        ("ete.epochs=1", {"network": 4, "outputs": 4, "predictions": 1, "metrics": 2, "results": 1}),
+        ("bootstrap=50", {"metrics": 2, "repairs": 2, "results": 1}),
+        ("grids.lr.c=[0.1]", {"head": 6, "refit": 6, **RESULTS}),
+        ("features.min_rows=5", {"head": 2, "refit": 2, **RESULTS}),
+        ("ete.epochs=1", {"network": 4, "outputs": 4, **RESULTS}),
         ("grids.gru.rate=[0.01, 1e30]", {"network": 3, "predictions": 1}),
         ("cohort.icu=1", {"cohort": 1, "predictions": 1}),
     ],
