@@ -83,17 +83,24 @@ def recalibrated(rows: pd.DataFrame, logit: Floats, years: Years) -> dict[str, F
     return updated
 
 
-def simplest_unbeaten(logits: Mapping[str, Floats], label: Flags, subjects: np.ndarray) -> str:
-    """An update is beaten by a less simple one whose log loss is lower in a paired test, Bonferroni-adjusted."""
+def simplest_unbeaten(logits: Mapping[str, Floats], label: Flags, subjects: np.ndarray, last: Flags) -> str:
+    """An update is beaten by a less simple one whose log loss is lower in a paired test, Bonferroni-adjusted.
+
+    All rows together show a lasting change best, but dilute a late one; so the `last` rows are tested as well.
+    """
     if not enough(label):
         return "none"
-    patient, every = pd.factorize(subjects)[0], np.ones(len(label))
-    freedom = max(min(len(np.unique(patient[label == side])) for side in (False, True)) - 1, 1)
-    loss = {update: Mean.of(losses(logit, label), every, patient) for update, logit in logits.items()}
-    names = list(loss)
+    patient, names = pd.factorize(subjects)[0], list(logits)
+    sets = [np.ones(len(label), bool)] + [last] * (enough(label[last]) and not last.all())
+
+    def p_value(update: str, rival: str, rows: Flags) -> float:
+        gain = Mean.of(losses(logits[update], label) - losses(logits[rival], label), rows, patient)
+        rarer = min(len(np.unique(patient[rows & (label == side)])) for side in (False, True))
+        return float(stdtr(max(rarer - 1, 1), -gain.value / max(gain.error, 1e-6)))
+
     for number, update in enumerate(names[:-1], 1):
-        gains = [loss[update] - loss[rival] for rival in names[number:]]
-        if min(stdtr(freedom, -gain.value / max(gain.error, 1e-6)) for gain in gains) * len(gains) >= ALPHA:
+        tests = [p_value(update, rival, rows) for rival in names[number:] for rows in sets]
+        if min(tests) * len(tests) >= ALPHA:
             return update
     return names[-1]
 
@@ -112,13 +119,13 @@ def back_test(
     task, test = str(rows["task"].iloc[0]), (rows["split"] == "test").to_numpy()
     subjects, year, label = rows["subject_id"].to_numpy(), rows["year"].to_numpy(), rows["label"].to_numpy(bool)
     learners, judges, chosen_on = roles(rows, years)
-    latest = _recent(rows, learners)
+    latest, last = _recent(rows, learners), years.ood[-1].holds(year[judges])
     updated: dict[str, dict[str, Floats]] = {}
     advice: list[Record] = []
     for model in in_order(logits):
         own = recalibrated(rows, logits[model], years) | ({"refit": refits[model]} if model in refits else {})
         judged = {update: logit[judges] for update, logit in own.items()}
-        recommended = offered = simplest_unbeaten(judged, label[judges], subjects[judges])
+        recommended = offered = simplest_unbeaten(judged, label[judges], subjects[judges], last)
         if recommended == "refit":
             offered = min(UPDATES[:3], key=lambda update: losses(judged[update], label[judges]).mean())
         intercept, slope = _lines(np.clip(logits[model][latest], -LOGIT_LIMIT, LOGIT_LIMIT), label[latest])[offered]
