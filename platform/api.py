@@ -16,6 +16,7 @@ from . import study as studies
 from .cluster import InProcess, RayBackend, exclusive
 from .data import events
 from .data.export import find_export
+from .data.files import estimate_rows, list_files
 from .data.simulator.settings import Simulation
 from .errors import InputError, RunError
 from .eval.tables import to_csv
@@ -56,9 +57,7 @@ def run(
     settings = (
         studies.build(study, overrides) if isinstance(study, Mapping) else studies.load(Place.of(study), overrides)
     )
-    place, terminal = Place.of(out), Terminal(quiet)
-    if place.info().is_file:
-        raise InputError(f"--out: {place} is a file. Name a folder.")
+    place, terminal = _folder(out), Terminal(quiet)
     if dry_run:
         this = Run(settings, place, RayBackend(settings.resources, place), Terminal(quiet=True), Tracker(), dry=True)
         timings = graph.execute(this, until)
@@ -68,10 +67,7 @@ def run(
 
     with _running(settings, place, terminal, Tracker.for_results(place, terminal.say)) as this:
         timings = graph.execute(this, until)
-    measured = this.results.get("metrics.csv")
-    result = Result(place.uri, timings, this.notes, (measured / "metrics.parquet").read_frame() if measured else None)
-    _summarise(this, result)
-    return result
+    return _summarise(this, timings)
 
 
 def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[str] = (), quiet: bool = False) -> str:
@@ -89,6 +85,30 @@ def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[st
     target.write_bytes(text.encode())
     terminal.say(f"{text}\nWritten to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
     return text
+
+
+def evaluate(
+    file: Location,
+    id: str | int,
+    ood: Sequence[str | int],
+    out: Location,
+    *,
+    horizon: float | None = None,
+    overrides: Sequence[str] = (),
+    quiet: bool = False,
+) -> Result:
+    """Intervals, comparisons, the back-test and the report for predictions that were made elsewhere."""
+    from .stages.external import evaluate_file
+
+    settings = studies.build({"data": {"path": file}, "years": {"id": id, "ood": ood}}, overrides, source="evaluate")
+    source, place = Place.of(file), _folder(out)
+    if (place / "cohort.parquet").exists() or source.uri.rpartition("/")[0] == place.uri or source == place:
+        raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
+    small = sum(map(estimate_rows, list_files(source, "FILE"))) < SMALL / 10  # a row here is resampled many times
+    with _running(settings, place, Terminal(quiet), Tracker(), small) as this:
+        evaluate_file(this, source, horizon)
+        graph.deliver(this)
+    return _summarise(this, pd.DataFrame())
 
 
 def predict(
@@ -201,12 +221,20 @@ def _scratch(beside: Place | None) -> Iterator[Place]:
         folder.delete()
 
 
+def _folder(out: Location) -> Place:
+    if (place := Place.of(out)).info().is_file:
+        raise InputError(f"--out: {place} is a file. Name a folder.")
+    return place
+
+
 def _is_small(study: Study) -> bool:
     return events.plan(find_export(study.data))[1] < SMALL
 
 
-def _summarise(this: Run, result: Result) -> None:
-    say = this.terminal.say
+def _summarise(this: Run, timings: pd.DataFrame) -> Result:
+    say, measured = this.terminal.say, this.results.get("metrics.csv")
+    metrics = (measured / "metrics.parquet").read_frame() if measured else None
+    result = Result(this.out.uri, timings, this.notes, metrics)
     if result.metrics is not None:
         groups = [str(group) for group in this.study.years.groups]
         shown = result.metrics.query("metric == 'auroc' and years in @groups and not model.str.endswith('_oracle')")
@@ -215,10 +243,8 @@ def _summarise(this: Run, result: Result) -> None:
             for r in shown.itertuples()
         ]
         table = shown.assign(text=text).pivot_table("text", ["task", "model"], "years", aggfunc="first", sort=False)
-        say(
-            f"\nAUROC on test patients, with 95% intervals{' (synthetic data)' * this.tracker.provenance['synthetic']}",
-            "bold",
-        )
+        origin = " (synthetic data)" if this.tracker.provenance.get("synthetic") else ""
+        say(f"\nAUROC on test patients, with 95% intervals{origin}", "bold")
         this.terminal.table(table.reindex(columns=groups).reset_index())
     say(f"\nResults  {result.out}")
     if "report.html" in this.results:
@@ -226,3 +252,4 @@ def _summarise(this: Run, result: Result) -> None:
     if this.tracker.parent and (uri := this.tracker.uri):
         local = f"MLFLOW_DISABLE_TELEMETRY=true mlflow server --workers 1 --backend-store-uri {shlex.quote(uri)}"
         say(f"MLflow   {local if uri.startswith('sqlite:') else 'the server at MLFLOW_TRACKING_URI'}")
+    return result

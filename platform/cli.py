@@ -82,6 +82,23 @@ def run(
 
 
 @app.command()
+def evaluate(
+    file: Annotated[str, Argument(help="Predictions, as CSV or Parquet.")],
+    id: Annotated[str, Option(metavar="YEARS", help="The years that the model was fitted in, such as 2009-2012.")],
+    ood: Annotated[list[str], Option(metavar="YEARS", help="A later group of years. Repeat it for more.")],
+    out: Annotated[str, Option(metavar="DIR", help="The results folder.")],
+    horizon: Annotated[
+        float | None, Option(metavar="DAYS", min=0, help="From a prediction until its outcome is known.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Measure the decay of predictions that were made by any tool."""
+    from . import api
+
+    api.evaluate(file, id, ood, out, horizon=horizon, overrides=overrides or ())
+
+
+@app.command()
 def predict(
     model: Annotated[str, Argument(help="A saved model, such as results/models/mortality/count_lr.")],
     data: Annotated[str, Option(metavar="PATH", help="An OMOP or MEDS folder.")],

@@ -2,8 +2,9 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,4 +78,9 @@ class Terminal:
             # Libraries keep the streams that they find on import, so these are ones that stay open.
             stack.enter_context(redirect_stdout(sys.__stderr__))
             stack.enter_context(redirect_stderr(sys.__stderr__))
-            yield
+            try:
+                yield
+            except Exception:
+                with suppress(OSError):  # the disk may be full
+                    os.write(2, traceback.format_exc().encode())
+                raise

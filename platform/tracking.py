@@ -31,6 +31,7 @@ class Tracker:
     def __init__(self, uri: str | None = None, files: Place | None = None, warn: Callable[[str], None] = print) -> None:
         self.uri, self.files, self.warn = uri, files, warn
         self.failed = False
+        self.provenance: Mapping[str, Any] = {}
         self.client: Any = None
         self.parent: Any = None
         self.children: dict[str, Any] = {}

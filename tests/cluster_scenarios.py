@@ -62,7 +62,9 @@ def cluster(small_study, tmp_path_factory):
         return started[-1]
 
     def add_node():
-        number, hide = len(started), 'mount -t tmpfs none unshared && exec "$@"'
+        # Like another host, it has folders of its own: one to test with, and the one that Ray unpacks jobs into.
+        own = f"mount -t tmpfs none unshared && mount -t tmpfs none {scratch}/session_latest/runtime_resources"
+        number, hide = len(started), own + ' && exec "$@"'
         ports = [
             f"--dashboard-agent-listen-port={52_400 + number}",
             f"--min-worker-port={number * 5000}",
@@ -178,24 +180,25 @@ def test_a_failed_job_says_so_and_no_patient_data_is_uploaded(cluster):
 
 
 def test_a_job_on_s3_survives_a_lost_node(cluster, tmp_path):
-    def keys():
-        return [
-            item["Key"]
-            for item in cluster.s3.list_objects_v2(Bucket="ehr", Prefix="out/store/network").get("Contents", [])
-        ]
+    def keys(kind="network"):
+        found = cluster.s3.list_objects_v2(Bucket="ehr", Prefix=f"out/store/{kind}")
+        return [item["Key"] for item in found.get("Contents", [])]
+
+    def logs():
+        chatter = cluster.s3.get_object(Bucket="ehr", Key="out/ray.log")["Body"].read().decode()
+        return (cluster.folder / "job.log").read_text() + chatter[-4000:]
 
     arguments = ["--set", "data.path=s3://ehr/omop", "--out", "s3://ehr/out"]
     job = submit(cluster, *arguments)
-    wait_for(lambda: "cohort\n" in (cluster.folder / "job.log").read_text(), job, 0.2)
-    second = run_joined(
-        cluster, *arguments, TMPDIR=str(tmp_path)
-    )  # as from another machine, with no lock file in common
+    wait_for(lambda: keys("events"), job, 0.2)
+    # As from another machine, with no lock file in common.
+    second = run_joined(cluster, *arguments, TMPDIR=str(tmp_path))
     assert (second.returncode, "Another run is writing" in second.stderr) == (2, True)
     wait_for(lambda: any("checkpoint" in key for key in keys()), job, 0.2)
     kill_tree(cluster.node)
     assert not any("manifest" in key for key in keys()), "the node was lost during pretraining"
     cluster.add_node()
-    assert job.wait() == 0, (cluster.folder / "job.log").read_text()
+    assert job.wait() == 0, logs()
 
     said = (cluster.folder / "job.log").read_text()
     assert "s3://ehr/out/report.html" in said

@@ -41,8 +41,7 @@ def _stages(run: Run) -> Iterator[None]:
     probed = probe(run, rows, encoders, fits)
     yield
     measured = measure(run, source, rows, features, fits, probed)
-    if (measured / "recalibration.parquet").exists():  # TEMP
-        save_models(run, source, fits, measured)
+    save_models(run, source, fits, measured)
     yield
     write_report(run, source, features, measured)
     yield
@@ -73,12 +72,17 @@ def execute(run: Run, until: str) -> pd.DataFrame:
         run.terminal.say(f"  done in {timings[-1][1]:.0f} s" if run.worked else "  cached", "dim")
     table = pd.DataFrame(timings, columns=["stage", "seconds", "cached"])
     if not run.dry:
-        deliver(run, table)
+        if deliver(run):
+            (run.out / "resolved.yaml").write_bytes(yaml.safe_dump(run.study.plain(), sort_keys=False).encode())
+        (run.out / "timings.csv").write_bytes(to_csv(table))
     return table
 
 
-def deliver(run: Run, timings: pd.DataFrame) -> None:
-    """Only a run that succeeds touches the results folder, and it never leaves two studies' results side by side."""
+def deliver(run: Run) -> bool:
+    """Only a run that succeeds touches the results folder, and it never leaves two studies' results side by side.
+
+    Returns whether the folder now holds this run's results alone, and none of an earlier run that went further.
+    """
     record = run.out / DELIVERED
     before: dict[str, str | None] = record.read_json() if record.exists() else {}
     now = {name: artifact.key for name, artifact in run.results.items()}
@@ -95,9 +99,7 @@ def deliver(run: Run, timings: pd.DataFrame) -> None:
         run.terminal.say(
             "An earlier study's later results are no longer shown here. Running it again brings them back."
         )
-    (run.out / "timings.csv").write_bytes(to_csv(timings))
-    if not any(name not in now and name not in stale for name in before):
-        (run.out / "resolved.yaml").write_bytes(yaml.safe_dump(run.study.plain(), sort_keys=False).encode())
+    return before.keys() <= {*now, *stale}
 
 
 def planned_stages(timings: pd.DataFrame, until: str) -> pd.DataFrame:
