@@ -1,5 +1,6 @@
 """The command line. Each command imports the API when it is called, so that `--help` answers at once."""
 
+import signal
 import sys
 from typing import Annotated
 
@@ -117,6 +118,7 @@ def predict(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that scratch folders are removed
     try:
         app()
     except InputError as error:

@@ -25,18 +25,20 @@ for process in processes:
     with contextlib.suppress(psutil.Error):
         for member in [*process.children(recursive=True), process]:
             member.kill()
-shutil.rmtree(sys.argv[1], ignore_errors=True)
+for folder in sys.argv[1:]:
+    shutil.rmtree(folder, ignore_errors=True)
 """
 
 
 @contextmanager
 def private_ray(cpus: int | None) -> Iterator[str]:
     """Yields its scratch folder. However the run ends, neither that folder nor any process of this Ray is left."""
-    # Sockets live in the folder, and their paths must be short. Spilled patient data does too.
+    # Sockets live in the folder, and their paths must be short. What Ray spills is patient data, and obeys TMPDIR.
+    spill = tempfile.mkdtemp(prefix="ehrshift-spill-")
     scratch = tempfile.mkdtemp(prefix="ehr", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
     loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
     with ExitStack() as stack:
-        command = [sys.executable, "-P", "-c", _JANITOR, scratch]
+        command = [sys.executable, "-P", "-c", _JANITOR, scratch, spill]
         janitor = stack.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
         )
@@ -57,7 +59,7 @@ def private_ray(cpus: int | None) -> Iterator[str]:
         stack.callback(ray.shutdown)
         others = set(psutil.Process().children(recursive=True))
         with environment({"HOME": _private_home()}):
-            ray.init(address="local", num_cpus=cpus, include_dashboard=False)
+            ray.init(address="local", num_cpus=cpus, include_dashboard=False, object_spilling_directory=spill)
         for process in set(psutil.Process().children(recursive=True)) - others:
             print(process.pid, file=janitor.stdin, flush=True)
         yield scratch

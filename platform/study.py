@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, Validation
 
 from .capacity import Resources
 from .data.settings import BUILT_IN_TASKS, CohortSettings, DataSettings, FeatureSettings, Task, listed
-from .data.years import Years
+from .data.years import Span, Years
 from .errors import InputError
 from .eval.settings import ReportSettings
 from .store import Place
@@ -195,7 +195,7 @@ def keys_at(path: Sequence[str]) -> list[str]:
             kinds = [get_type_hints(kinds[0]).get(part)]
             while kinds and not is_dataclass(kinds[0]):
                 kinds = [*get_args(kinds[0]), *kinds[1:]]
-            if not kinds:
+            if not kinds or kinds[0] is Span:
                 return []
     return [key.name for key in fields(kinds[0])]
 

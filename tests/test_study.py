@@ -62,6 +62,7 @@ def test_the_resolved_study_is_a_study_file(load):
             "features.context: '50001': Input should be less than or equal to 50000",
         ),
         (LEAST + "resources: {workers: {lstm: 2}}", "no encoder 'lstm'"),
+        (LEAST.replace("export", "export, end: 2020-01-01, year_offsets: o"), "end cannot be placed"),
         (LEAST + "seed: 1\nseed: 2", "line 4: seed is set twice"),
         (LEAST + "cohort:\n\tadmissions: one", "line 4"),
         (LEAST.replace("2013-2016", "2012-2016"), "2012-2016 must begin after 2009-2012 ends"),

@@ -91,6 +91,10 @@ def tally(matrix: sparse.csr_array, subjects: np.ndarray) -> dict[str, np.ndarra
     }
 
 
+def common(tallied: Mapping[str, np.ndarray], min_rows: int) -> np.ndarray:
+    return np.asarray((tallied["rows"] >= min_rows) & (tallied["patients"] >= min(min_rows, MIN_PATIENTS)))
+
+
 @dataclass(frozen=True)
 class Counts:
     """The stored features of some points. Masks and results follow the order of `points`."""
@@ -114,7 +118,7 @@ class Counts:
         for rows, matrix, names in self.shards(mask):
             tallies.append(pd.DataFrame(tally(matrix, subject[rows]), names).query("rows > 0"))
         seen = pd.concat(tallies).groupby(level=0).sum()
-        return seen.index[(seen.rows >= min_rows) & (seen.patients >= min(min_rows, MIN_PATIENTS))]
+        return seen.index[common(seen, min_rows)]
 
     def blocks(self, mask: np.ndarray, features: pd.Index) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
         """Shard by shard: the positions of the masked rows, and their values of `features`."""

@@ -62,7 +62,7 @@ def shard_of(subjects: np.ndarray, shards: int) -> np.ndarray:
 def deal(table: str, files: list[File], schema: Schema, notation: Notation, shards: int, folder: Place) -> Dealt:
     """Write the files' rows as chunks, each an Arrow file with one record batch for each shard."""
     rows, nameless, chunks = 0, 0, []
-    for number, chunk in enumerate(_chunks(read(files, schema, notation))):
+    for number, chunk in enumerate(_chunks(read(files, schema, notation), shards)):
         rows += chunk.num_rows
         if blank := chunk["subject_id"].null_count:
             nameless += blank
@@ -80,13 +80,14 @@ def deal(table: str, files: list[File], schema: Schema, notation: Notation, shar
     return Dealt(table, rows, nameless, chunks)
 
 
-def _chunks(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _chunks(batches: Iterable[pa.Table], shards: int) -> Iterator[pa.Table]:
+    size = ROWS_A_CHUNK * min(max(shards // 100, 1), 4)  # every shard opens every chunk
     held: list[pa.Table] = []
     rows = 0
     for batch in batches:
         held.append(batch)
         rows += batch.num_rows
-        if rows >= ROWS_A_CHUNK:
+        if rows >= size:
             yield pa.concat_tables(held)
             held, rows = [], 0
     if held:

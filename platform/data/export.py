@@ -5,14 +5,17 @@ import re
 from ..errors import InputError
 from ..store import Place
 from . import meds, omop
-from .files import list_files
+from .files import SUFFIX, File, list_files
 from .reader import Export
 from .settings import DataSettings
 
 # Each reader, with the table by which its exports are known.
 READERS = ((omop.READER, "person"), (meds.READER, "data"))
 
-_TABLE_LIKE = re.compile(rf"(^|[^a-z])({'|'.join(omop.PATIENT_TABLES)})(?![a-z]|_period|_id)", re.I)
+_TABLE_LIKE = re.compile(
+    "person|patient|death|visit|condition|diagnos|procedure|drug|device|measure|observ|^data/", re.I
+)
+_NOT_NEEDED = re.compile("[_ -]?(era|period|strength)([^a-z]|$)", re.I)  # the CDM's other tables with such names
 _ARCHIVE = re.compile(r"\.(xlsx?|zip|7z|xz|tar|tgz|json|jsonl|sas7bdat|rds|feather|arrow|avro|orc)(\.gz)?$", re.I)
 
 
@@ -40,10 +43,14 @@ def find_export(settings: DataSettings) -> Export:
         }
 
     taken = {file.name for parts in (*tables.values(), *vocabulary.values()) for file in parts}
-    unread = []
-    for file in files:
-        if reader is omop.READER and file.name not in taken and (match := _TABLE_LIKE.search(file.name)):
-            if match[2].lower() not in tables and _ARCHIVE.search(file.name):
-                raise InputError(f"{file.place} is in a format that is not read. Save it as CSV, TSV or Parquet.")
-            unread.append(file.name)
+    unread = [
+        file.name
+        for file in files
+        if file.name not in taken and _TABLE_LIKE.search(file.name) and not _NOT_NEEDED.search(file.name)
+        if SUFFIX.search(file.name) or _ARCHIVE.search(file.name)
+    ]
+    for name in filter(_ARCHIVE.search, unread):
+        as_if, _ = reader.find([File(_ARCHIVE.sub(".csv", name), 0, 0, root)])
+        if as_if.keys() - tables.keys() or "data" in as_if:
+            raise InputError(f"{root / name} is in a format that is not read. Save it as CSV, TSV or Parquet.")
     return Export(reader, tables, vocabulary, tuple(unread))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -157,7 +158,6 @@ def _text(file: File, schema: Schema) -> Iterator[tuple[pa.RecordBatch, dict[str
 
     numbers = [str(number) for number in range(len(header))]
     wanted = [numbers[position] for position in sorted(set(positions.values()))]
-    last = [] if numbers[-1] in wanted or not quoted else numbers[-1:]  # where an open quotation mark hides best
     reading = pyarrow.csv.ReadOptions(
         column_names=numbers, skip_rows=skip + named, block_size=16 << 20, use_threads=False
     )
@@ -168,15 +168,14 @@ def _text(file: File, schema: Schema) -> Iterator[tuple[pa.RecordBatch, dict[str
         invalid_row_handler=lambda row: "skip" if _blank(row.text) else "error",
     )
     converting = pyarrow.csv.ConvertOptions(
-        include_columns=wanted + last,
-        column_types=dict.fromkeys(wanted, pa.string()) | dict.fromkeys(last, pa.binary()),
+        include_columns=numbers if quoted else wanted,  # an open quotation mark can hide rows in any column
+        column_types=dict.fromkeys(numbers, pa.binary()) | dict.fromkeys(wanted, pa.string()),
         null_values=[""],
         strings_can_be_null=True,
     )
-    texts = [numbers[position] for name, position in positions.items() if schema.columns[name].kind == "text"]
     with closing(stream()) as content:
         for batch in pyarrow.csv.open_csv(content, reading, parsing, converting):
-            for number in texts + last if quoted else ():
+            for number in numbers if quoted else ():
                 _check_quotes(file, header[int(number)], batch[number], delimiter, len(header))
             columns = {name: batch[numbers[position]] for name, position in positions.items()}
             yield pa.record_batch(columns), {name: header[position] for name, position in positions.items()}
@@ -207,10 +206,12 @@ def _check_quotes(file: File, name: str, column: pa.Array, delimiter: str, width
     content = column.buffers()[2]
     if content is None or b"\n" not in content.to_pybytes():
         return
-    row = rf"\n[-+]?\d+(?:[{delimiter}][^\n{delimiter}]*){{{max(width // 2, 1)}}}"
-    swallowed = pc.index(pc.match_substring_regex(column, row), True).as_py()
-    if swallowed >= 0:
+    lines, cells = (pc.count_substring(column, mark).fill_null(0).to_numpy() for mark in ("\n", delimiter))
+    rows, rest = np.divmod(cells, max(width - 1, 1))
+    swallowed = (rows > 0) & (rest == 0) & (rows <= lines) & (2 * rows >= lines)  # some of its lines may be blank
+    if swallowed.any():
+        start = column[int(swallowed.argmax())].as_py()[:40]
         raise InputError(
-            f"{file.place}, column {name}: the quotation mark before {column[swallowed].as_py()[:40]!r} is not closed "
+            f"{file.place}, column {name}: the quotation mark before {start!r} is not closed "
             "on its row, and hides the rows after it. Close it, or remove it."
         )

@@ -28,9 +28,9 @@ PATIENT_TABLES = ("person", "death", "visit_occurrence", "visit_detail", *CLINIC
 VOCABULARY_TABLES = ("concept", "concept_ancestor", "concept_relationship", "care_site", "cdm_source")
 SELF_DESCRIBING = "^(?:ICD|ATC$)"  # vocabularies whose codes spell out their ancestors
 
-_NAME = re.compile(
-    rf"(?:(.*)[_.\- ])?({'|'.join(PATIENT_TABLES + VOCABULARY_TABLES)})([_.\- ]?(?:part[_-]?)?\d[\d_-]*)?"
-)
+_TABLES = {table.replace("_", ""): table for table in PATIENT_TABLES + VOCABULARY_TABLES}
+_SPELT = "|".join(table.replace("_", "[_ -]?") for table in _TABLES.values())
+_NAME = re.compile(rf"(?:(.*)[_. -])?({_SPELT})s?([_. -]?(?:part[_-]?)?\d[\d_-]*)?")
 
 
 def find(files: list[File]) -> tuple[Tables, Tables]:
@@ -42,7 +42,8 @@ def find(files: list[File]) -> tuple[Tables, Tables]:
             for depth in reversed(range(len(parts))):
                 if match := _NAME.fullmatch(SUFFIX.sub("", parts[depth])):
                     form = "/" if depth < len(parts) - 1 else suffix[0].lower() + ("#" if match[3] else "")
-                    spellings[match[2]][match[1] or "", "/".join(parts[:depth]), form].append(file)
+                    table = _TABLES[re.sub("[_ -]", "", match[2])]
+                    spellings[table][match[1] or "", "/".join(parts[:depth]), form].append(file)
                     break
     # A prefix is the export's own when `person` has it too: `cause_of_death.csv` beside `person.csv` is no death table.
     prefixes = {prefix for prefix, _, _ in spellings.get("person", ())}
@@ -177,16 +178,20 @@ def is_synthetic(vocabulary: Tables, notation: Notation) -> bool:
 def links(vocabulary: Tables, codes: pd.Index, notation: Notation) -> Links:
     used = codes.to_series().str.extract(r"^(?!GENDER|RACE|ETHNICITY)[A-Z]+//(-?\d+)$")[0].dropna().astype("int64")
     ids = pd.Index(used.unique())
-    concepts = look_up(vocabulary, "concept", ids, notation).drop_duplicates("concept_id").set_index("concept_id")
     maps = look_up(vocabulary, "concept_relationship", ids, notation).query("relationship_id == 'Maps to'")
-    pairs = [maps.iloc[:, :2].set_axis(["child", "parent"], axis=1).dropna()]
-    wanted, seen = ids.union(pairs[0].parent.unique()), ids[:0]
-    while len(wanted):  # the second pass finds how the ancestors relate; a whole closure needs no third
+    maps = maps.iloc[:, :2].set_axis(["child", "parent"], axis=1).dropna()
+    pairs: list[pd.DataFrame] = []
+    wanted, seen = ids.union(maps.parent.unique()), ids[:0]
+    while not pairs or len(wanted):  # the second pass finds how the ancestors relate; a whole closure needs no third
         rows = look_up(vocabulary, "concept_ancestor", wanted, notation).dropna()
         pairs.append(rows.set_axis(["child", "parent"], axis=1))
         seen = seen.union(wanted)
         wanted = pd.Index(pairs[-1].parent.unique()).difference(seen)
-    edges = pd.concat(pairs).query("child != parent and parent != 0")
+    # An ancestor gets the same links whether or not it is in use itself, or test patients would shape the ontology.
+    hierarchy = pd.concat(pairs)
+    outside = ~maps.child.isin(hierarchy.child) & ~maps.child.isin(hierarchy.parent)
+    edges = pd.concat([hierarchy, maps[outside]]).query("child != parent and parent != 0")
+    concepts = look_up(vocabulary, "concept", seen, notation).drop_duplicates("concept_id").set_index("concept_id")
 
     spelt = concepts[concepts.vocabulary_id.str.contains(SELF_DESCRIBING, na=False) & concepts.concept_code.notna()]
     spelt_names = spelt.vocabulary_id + "/" + spelt.concept_code

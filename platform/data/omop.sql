@@ -1,5 +1,9 @@
 -- One shard's OMOP tables, in the shape that events.sql takes.
 
+-- The date is the required column. A time that is far from it is a placeholder, such as 1900-01-01.
+CREATE MACRO moment(time, date) AS
+    CASE WHEN abs(time::DATE - date::DATE) > 1 THEN date ELSE coalesce(time, date) END;
+
 CREATE MACRO trait(concept, source_value) AS coalesce(
     CASE concept
         WHEN 8507 THEN 'male' WHEN 8532 THEN 'female'
@@ -10,7 +14,7 @@ CREATE MACRO trait(concept, source_value) AS coalesce(
 
 CREATE TABLE listed AS
 SELECT subject_id,
-       coalesce(birth_datetime::DATE,
+       coalesce(CASE WHEN coalesce(abs(year(birth_datetime) - nullif(year_of_birth, 0)), 0) <= 1 THEN birth_datetime::DATE END,
                 try(make_date(nullif(year_of_birth, 0), month_of_birth, day_of_birth)),
                 try(make_date(nullif(year_of_birth, 0), month_of_birth, 1)),
                 try(make_date(nullif(year_of_birth, 0), 1, 1))) AS birth,
@@ -23,24 +27,26 @@ FROM person;
 
 CREATE TABLE people AS SELECT * EXCLUDE (repeated) FROM listed WHERE NOT repeated;
 
-CREATE VIEW deaths AS SELECT subject_id, coalesce(start_time, start_date) AS time FROM death;
-
 CREATE VIEW visits AS
 SELECT subject_id, visit_id, coalesce(concept, 0)::VARCHAR AS name,
-       coalesce(start_time, start_date) AS start,
-       CASE WHEN type IS DISTINCT FROM 32220 THEN coalesce(end_time, end_date) END AS stop,  -- 32220: still a patient
+       moment(start_time, start_date) AS start,
+       CASE WHEN type IS DISTINCT FROM 32220 THEN moment(end_time, end_date) END AS stop,  -- 32220: still a patient
        matches(name, 'inpatient') AS inpatient,
        name IN ('9203', '8870') AS emergency,
        coalesce(destination = 4216643 OR lower(destination_text) IN ('died', 'expired', 'deceased'), false) AS died
 FROM visit_occurrence;
 
+CREATE VIEW deaths AS
+SELECT subject_id, moment(start_time, start_date) AS time, 'death' AS source FROM death
+UNION ALL SELECT subject_id, stop, NULL FROM visits WHERE died AND stop::DATE >= start::DATE;
+
 CREATE VIEW care AS
-SELECT subject_id, coalesce(start_time, start_date) AS start, coalesce(end_time, end_date) AS stop,
+SELECT subject_id, moment(start_time, start_date) AS start, moment(end_time, end_date) AS stop,
        concept::VARCHAR AS name, care_site_id, source_value
 FROM visit_detail;
 
 CREATE VIEW records AS
-SELECT source, subject_id, coalesce(start_time, start_date) AS time, false AS static, NULL::TIMESTAMP AS stop, visit_id,
+SELECT source, subject_id, moment(start_time, start_date) AS time, false AS static, NULL::TIMESTAMP AS stop, visit_id,
        domain || '//' || coalesce(
            (CASE WHEN getvariable('codes') = 'source' THEN coalesce(nullif(source_concept, 0), nullif(concept, 0))
                  ELSE coalesce(nullif(concept, 0), nullif(source_concept, 0)) END)::VARCHAR,
@@ -65,6 +71,5 @@ SELECT 'person' AS source, CASE WHEN repeated THEN 'a second row for one person'
 UNION ALL
 SELECT source, CASE WHEN subject_id NOT IN (SELECT subject_id FROM people) THEN 'no such person'
                     WHEN start IS NULL THEN 'no date' END
-FROM (SELECT 'death' AS source, subject_id, time AS start FROM deaths
-      UNION ALL SELECT 'visit_occurrence', subject_id, start FROM visits
+FROM (SELECT 'visit_occurrence' AS source, subject_id, start FROM visits
       UNION ALL SELECT 'visit_detail', subject_id, start FROM care);

@@ -1,5 +1,6 @@
 """The study file's settings for data, cohort and features."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Annotated, Literal
@@ -43,6 +44,13 @@ class MedsCodes:
     race_column: str | None = None
     ethnicity_column: str | None = None
 
+    def __post_init__(self) -> None:
+        for pattern in self.billing:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"billing {pattern!r} is no regular expression: {error}") from None
+
 
 @dataclass(frozen=True)
 class DataSettings:
@@ -56,6 +64,13 @@ class DataSettings:
     date_format: Texts = ()
     decimal: Literal[".", ","] = "."
     meds: MedsCodes = field(default_factory=MedsCodes)
+
+    def __post_init__(self) -> None:
+        if self.end and self.year_offsets:
+            raise ValueError("end cannot be placed among dates that are shifted per patient; remove it")
+        for form in self.date_format:
+            if "%Y" not in form:
+                raise ValueError(f"date_format {form!r} needs %Y: a year of two digits does not tell its century")
 
     @property
     def notation(self) -> Notation:

@@ -3,9 +3,11 @@
 from contextlib import suppress
 from typing import Literal
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..errors import InputError
 from .settings import Notation
 from .sql import connect
 
@@ -83,7 +85,8 @@ def parse(text: pa.ChunkedArray, kind: Kind, notation: Notation) -> pa.ChunkedAr
     """Every spelling that is accepted. `typed` leaves only the strictly written columns to Arrow's faster cast."""
     parser = _PARSERS[kind]
     if kind == "time" and notation.date_format:
-        parser = f"coalesce(try_strptime(v, getvariable('stated')), {parser})"
+        stated = "try_strptime(v, getvariable('stated'))"
+        parser = f"CASE WHEN year({stated}) >= 1000 THEN {stated} ELSE {parser} END"
     distinct = pc.drop_null(pc.unique(text))
     with connect(
         raw=pa.table({"raw": distinct}),
@@ -92,10 +95,14 @@ def parse(text: pa.ChunkedArray, kind: Kind, notation: Notation) -> pa.ChunkedAr
         unambiguous=UNAMBIGUOUS_DATES,
         missing=MISSING,
     ) as database:
-        parsed = database.sql(f"""
-            SELECT raw, {parser} AS value, value IS NULL AND NOT list_contains(getvariable('missing'), upper(v)) AS bad
-            FROM (SELECT raw, trim(raw, ' \t\u00a0') AS v FROM raw)
-        """).to_arrow_table()
+        try:
+            parsed = database.sql(f"""
+                SELECT raw, {parser} AS value,
+                       value IS NULL AND NOT list_contains(getvariable('missing'), upper(v)) AS bad
+                FROM (SELECT raw, trim(raw, ' \t\u00a0') AS v FROM raw)
+            """).to_arrow_table()
+        except duckdb.InvalidInputException as error:
+            raise InputError(f"data.date_format: {str(error).splitlines()[0]}") from None
     position = pc.index_in(text, parsed["raw"].combine_chunks())
     _refuse(text, parsed["bad"].take(position), kind)
     return parsed["value"].take(position).cast(TYPES[kind])

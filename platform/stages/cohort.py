@@ -74,7 +74,10 @@ def _write(run: Run, source: Source, out: Artifact) -> None:
     if built_in := [task.name for task in study.tasks if not task.labels]:
         found = _stays(run, source)
         eligible = cohort.eligible(found, study.cohort.admissions)
-        labelled |= {name: tasks.BUILT_IN[name](eligible, _end_of_data(study, found)) for name in built_in}
+        end = _end_of_data(study, found)
+        if pd.notna(end) and "readmission" in built_in:
+            run.terminal.say(f"  the data ends on {end:%Y-%m-%d} (data.end)")
+        labelled |= {name: tasks.BUILT_IN[name](eligible, end) for name in built_in}
         if found.empty:
             reasons |= dict.fromkeys(built_in, "no visit matches cohort.inpatient")
         elif "icu" in built_in and found.icu_start.isna().all():
@@ -105,4 +108,6 @@ def _stays(run: Run, source: Source) -> pd.DataFrame:
 def _end_of_data(study: Study, found: pd.DataFrame) -> pd.Timestamp | None:
     if study.data.end:
         return pd.Timestamp(study.data.end)
-    return None if study.data.year_offsets else tasks.day(found.discharge).max()
+    # One mistyped discharge, far past the last admission, must not pass for the end.
+    plausible = found.discharge[found.discharge <= found.admission.max() + 90 * tasks.DAY]
+    return None if study.data.year_offsets else tasks.day(plausible).max()

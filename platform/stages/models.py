@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.counts import BIN
-from ..data.tokens import STATE, code_of
+from ..data.tokens import LEVELS, STATE, code_of
 from ..store import MANIFEST, Artifact, Place
 from ..train import bundle
 from ..train.catalogue import MODELS
@@ -62,7 +62,9 @@ def _write(out: Artifact, fit: Fit, facts: dict[str, Any]) -> None:
     # The percentiles of a rare code are single patients' results, and the model has no use for them.
     names = read_names(out, bool(fit.network))
     ranges = (fit.features.ranges / "ranges.parquet").read_frame()
-    (out / "ranges.parquet").write_table(ranges[ranges.code.isin(code_of(names[names.str.contains(STATE)]))])
+    (out / "ranges.parquet").write_table(
+        ranges[ranges.code.isin(code_of(names[names.str.endswith(tuple(STATE + level for level in LEVELS))]))]
+    )
     out.commit(**facts, files=[*copies, "ranges.parquet"])
 
 

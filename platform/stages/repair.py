@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..data.counts import Counts
+from ..data.counts import Counts, common, tally
 from ..data.flags import flags
 from ..data.years import Years
 from ..eval.updates import back_test, enough, walk
@@ -94,7 +94,7 @@ def refit(trial: HeadSearch, point: Point, rows: pd.DataFrame, years: Years) -> 
             continue
         parts = [x[mask] for mask in (train, validation, during)]
         if sparse.issparse(x):
-            kept = np.flatnonzero(parts[0].sum(axis=0) >= trial.min_rows)
+            kept = np.flatnonzero(common(tally(parts[0], rows.subject_id.to_numpy()[train]), trial.min_rows))
             parts = [part[:, kept].astype(np.float64) for part in parts]
         try:
             (weights,) = head.fit((parts[0], label[train]), (parts[1], label[validation]), [point], trial.seed)

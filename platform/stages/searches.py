@@ -62,7 +62,7 @@ class Search:
                 "failed" if loss is None else "ok",
                 number == best,
                 grids.edges(self.grid, point) if number == best else "",
-                facts["failure"] or "",
+                facts["failure"] or ("the fit did not converge" if loss is None else ""),
             )
 
     def publish(self, run: Run, number: int) -> None:

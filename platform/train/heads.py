@@ -1,6 +1,7 @@
 """Heads: the models fitted on count features or representations, each over its whole grid in one go."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,12 +66,15 @@ HEADS = {
 }
 
 
-def search(head: Head, train: Data, validation: Data, grid: Sequence[Point], seed: int) -> tuple[list[float], Weights]:
-    """Each point's validation loss, and the weights of the best."""
+def search(
+    head: Head, train: Data, validation: Data, grid: Sequence[Point], seed: int
+) -> tuple[list[float | None], Weights]:
+    """Each point's validation loss, and the weights of the best. A point that does not converge ends the search."""
     losses: list[float] = []
     best: Weights = {}
-    for weights in head.fit(train, validation, grid, seed):
-        losses.append(log_loss(head.predictor(weights)(validation[0]), validation[1]))
-        if np.argmin(losses) == len(losses) - 1:
-            best = weights
-    return losses, best
+    with suppress(FloatingPointError):
+        for weights in head.fit(train, validation, grid, seed):
+            losses.append(log_loss(head.predictor(weights)(validation[0]), validation[1]))
+            if np.argmin(losses) == len(losses) - 1:
+                best = weights
+    return [*losses, *[None] * (len(grid) - len(losses))], best

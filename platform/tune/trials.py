@@ -45,10 +45,9 @@ class HeadSearch:
     def __call__(self, report: Report) -> None:
         names = self.features.fit(self.train, self.min_rows)
         train, validation = ((self.features.transform(m, names), self.labels[m]) for m in (self.train, self.validation))
-        try:
-            losses, weights = search(HEADS[self.head], train, validation, self.grid, self.seed)
-        except FloatingPointError as error:
-            self.out.commit(failure=str(error), validation_loss=None, losses=[None] * len(self.grid))
+        losses, weights = search(HEADS[self.head], train, validation, self.grid, self.seed)
+        if not weights:
+            self.out.commit(failure="no fit converged", validation_loss=None, losses=losses)
             return
         logits, predict = np.full(len(self.labels), np.nan), HEADS[self.head].predictor(weights)
         for rows, block in self.features.blocks(self.scored, names):
@@ -56,9 +55,9 @@ class HeadSearch:
         (self.out / "features.parquet").write_table(names.to_frame(name="name"))
         (self.out / "weights.safetensors").write_arrays(weights)
         (self.out / "logits.safetensors").write_arrays({"logits": logits})
-        self.out.commit(failure=None, validation_loss=min(losses), losses=losses)
-        for point, loss in enumerate(losses):
-            report({"point": point, "validation_loss": loss})
+        best = min(loss for loss in losses if loss is not None)
+        self.out.commit(failure=None, validation_loss=best, losses=losses)
+        report({"validation_loss": best})
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,18 @@ DISCHARGE = "2018-03-10 11:00"
             ["1,10,9201,2018-03-01,2018-03-10"], "2018-03-01,10", "2018-03-10 23:59", id="a discharge with no time"
         ),
         pytest.param(["1,10,9201,2018-03-01 14:00,"], "2018-03-01 14:00,10", None, id="no discharge yet"),
+        pytest.param(
+            [STAY, "1,9,9203,2018-03-10 20:00,2018-03-11 02:00", "1,11,9201,2018-03-11 02:00,2018-03-15 09:00"],
+            "2018-03-10 11:00",
+            DISCHARGE,
+            id="a return that night",
+        ),
+        pytest.param(
+            [STAY, "1,9,9203,2018-03-10 20:00,2018-03-11 02:00", "1,11,9201,2018-03-11 02:00,2018-03-15 09:00"],
+            "2018-03-10 20:00",
+            "2018-03-15 09:00",
+            id="the return's own code",
+        ),
         pytest.param([STAY + ",32220"], "2018-03-04 09:00", None, id="still a patient"),
         pytest.param(["1,10,9201,2018-03-01 14:00,9999-12-31"], "2018-03-04 09:00", None, id="an end that never comes"),
         pytest.param(
@@ -163,6 +175,20 @@ def test_a_missing_discharge_does_not_join_two_stays(tmp_path):
     rows, removed, _ = exports.cohort(folder, tasks=["long_stay"])
     assert [str(time.date()) for time in rows.prediction_time] == ["2018-03-01"]
     assert removed == {("all", "no discharge yet"): 1}
+
+
+def test_an_export_cut_inside_stays_pairs_the_whole_ones(tmp_path):
+    cut = [(1, "2017-01-01 10:00", "HOSPITAL_DISCHARGE"), *ADMITTED, (1, "2019-01-01 10:00", "HOSPITAL_ADMISSION")]
+    rows, removed, _ = exports.cohort(exports.meds(tmp_path / "x", PERSON + cut), tasks=["long_stay"])
+    assert (list(rows.year), removed) == ([2018], {("all", "no discharge yet"): 1})
+
+
+@pytest.mark.parametrize("end", [None, DISCHARGE])
+def test_a_died_discharge_is_a_death(end, tmp_path):
+    rows = [*PERSON, (*ADMITTED[0], None, end), (1, DISCHARGE, "HOSPITAL_DISCHARGE//DIED")]
+    assert list(exports.cohort(exports.meds(tmp_path / "x", rows, extra=["end"]), tasks=["mortality"])[0].label) == [
+        True
+    ]
 
 
 def test_race_in_a_column_is_known_from_its_event_on(tmp_path):

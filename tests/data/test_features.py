@@ -167,6 +167,15 @@ def test_against_a_slow_version_for_any_number_of_shards(seed, tmp_path):
         assert made.days() == days
 
 
+def test_what_only_a_few_patients_have_is_no_feature_however_many_their_rows(tmp_path):
+    rows = [(n, "2018-01-01 10:00", "SHARED") for n in range(11)] + [(0, "2018-01-01 10:00", "OWN")]
+    made = Made(
+        exports.meds(tmp_path / "x", rows),
+        [(n, f"2018-01-01 12:{minute}") for n in range(11) for minute in range(10, 40)],
+    )
+    assert [name.partition(BIN)[0] for name in made.features.counts["t"].fit(np.ones(330, bool), 25)] == ["SHARED"]
+
+
 def test_features_of_fewer_training_rows_than_the_least_are_dropped(tmp_path):
     rows = [(n, "2018-01-01 10:00", code) for n in range(6) for code in ("ALL", "EVEN" if n % 2 == 0 else "ODD")]
     made = Made(exports.meds(tmp_path / "x", rows), [(n, "2018-01-01 12:00") for n in range(6)], shards=3)

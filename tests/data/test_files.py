@@ -103,6 +103,10 @@ SAME = {
     "parquet of text": each_frame(lambda frame, path: frame.to_parquet(path.with_suffix(".parquet"))),
     "parquet": each_frame(typed_parquet),
     "parquet with a time zone": each_frame(lambda frame, path: typed_parquet(frame, path, "America/New_York")),
+    "plurals": each_frame(lambda frame, path: frame.to_csv(path.with_stem(f"{path.stem}s"), index=False)),
+    "CamelCase": each_frame(
+        lambda frame, path: frame.to_csv(path.with_stem(path.stem.title().replace("_", "")), index=False)
+    ),
     "upper-case names": each_frame(lambda frame, path: frame.to_csv(path.with_name(path.name.upper()), index=False)),
     "prefixed names": each_frame(lambda frame, path: frame.to_csv(path.with_name(f"cdm_{path.name}"), index=False)),
     "upper-case headers": each_frame(lambda frame, path: frame.rename(columns=str.upper).to_csv(path, index=False)),
@@ -218,6 +222,12 @@ def cut_gzip(folder):
             rewrite("measurement.csv", lambda b: b.replace(b"1,2,,", b'1,2,,"tall')),
             r"value_source_value: the quotation mark",
         ),
+        (
+            lambda folder: (folder / "death.csv").write_text(
+                'person_id,unit,death_date\n1,",2018-01-01\n2,",2018-01-01\n'
+            ),
+            r"column unit: the quotation mark",
+        ),
         (cut_gzip, r"death.csv.gz cannot be read"),
         (lambda folder: (folder / "death.parquet").write_text("no"), r"death.parquet cannot be read"),
         (lambda folder: (folder / "death.xlsx").touch(), r"death.xlsx is in a format that is not read"),
@@ -240,6 +250,24 @@ def test_bad_input_is_named(change, message, folder):
 def test_a_file_that_is_passed_over_is_named(folder):
     shutil.copy(folder / "measurement.csv", folder / "measurement (copy).csv")
     assert exports.source(folder).export.unread == ("measurement (copy).csv",)
+
+
+@pytest.mark.parametrize(
+    ("form", "message"), [("%d/%m/%y", "needs %Y"), ("%d/%m/%Y", "'03/08/18'"), ("%Y %Q", "data.date_format")]
+)
+def test_a_stated_form_does_not_let_a_two_digit_year_in(form, message, folder):
+    (folder / "death.csv").write_text("person_id,death_date\n-7,03/08/18\n")
+    with pytest.raises(InputError, match=message):
+        exports.events(folder, data={"date_format": form})
+
+
+def test_placeholders_and_huge_numbers(folder):
+    (folder / "death.csv").write_text("person_id,death_date,death_datetime\n-7,2019-01-01,1900-01-01\n-7,1900-01-01,\n")
+    (folder / "measurement.csv").write_text((folder / "measurement.csv").read_text().replace("1,2,", "1,1.79e308,"))
+    found = exports.source(folder)
+    assert str(found.events.shard(0, "persons.parquet").read_frame().death[0].date()) == "2019-01-01"
+    assert exports.dropped(found)["death", "before birth"] == 1
+    assert exports.events(folder).high.max() > 1e38
 
 
 def column(*values):

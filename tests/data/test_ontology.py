@@ -63,6 +63,16 @@ def test_an_athena_download(tmp_path):
     assert source.ontology.facts["coverage"] == 2 / 4  # the fourth event is the patient's sex
 
 
+def test_a_code_s_ancestors_do_not_depend_on_which_other_codes_are_in_use(tmp_path):
+    vocabulary = {"concept": ["2,Class,ATC,A10B"], "concept_ancestor": ["1,2"], "concept_relationship": ["2,7,Maps to"]}
+    for used in ([1], [1, 2]):
+        folder = exports.omop(
+            tmp_path / str(len(used)), drug_exposure=[f"1,{n},2018-01-01" for n in used], **vocabulary
+        )
+        ontology = Ontology.read(exports.source(folder).ontology / "ontology.parquet")
+        assert brought(ontology, "DRUG//1") == {"OMOP/1", "OMOP/2", "ATC/A10B", "ATC/A10", "ATC/A"}
+
+
 def test_a_vocabulary_keeps_direct_parents_and_lets_a_rare_code_in_through_them(monkeypatch):
     ontology = build(
         ["leaf", "rare"], ("leaf", "mid"), ("leaf", "top"), ("leaf", "side"), ("mid", "top"), ("rare", "mid")

@@ -45,9 +45,9 @@ def again(first, small_study, tmp_path):
         ("resources={shards: 5, workers: 3}", {}),
         ("grids.lr.c=[1, 0.01]", {}),
         ("bootstrap=50", {"metrics": 2, "repairs": 2, "results": 1}),
-        ("grids.lr.c=[0.1]", {"head": 6, "refit": 6, **RESULTS}),
-        ("features.min_rows=5", {"head": 2, "refit": 2, **RESULTS}),
-        ("ete.epochs=1", {"network": 4, "outputs": 4, **RESULTS}),
+        ("grids.lr.c=[0.1]", {"head": 6, "refit": 6, "saved": 6, **RESULTS}),
+        ("features.min_rows=5", {"head": 2, "refit": 2, "saved": 2, **RESULTS}),
+        ("ete.epochs=1", {"network": 4, "outputs": 4, "saved": 4, **RESULTS}),
         ("grids.gru.rate=[0.01, 1e30]", {"network": 3, "predictions": 1}),
         ("cohort.icu=1", {"cohort": 1, "predictions": 1}),
     ],
@@ -72,7 +72,7 @@ def test_a_replaced_file(again, tmp_path):
 def test_files_without_a_manifest_are_never_read(again, first, tmp_path):
     for kind in ("counts", "head", "predictions"):
         for manifest in (tmp_path / "out/store" / kind).glob("*/manifest.json"):
-            for file in manifest.parent.iterdir():
+            for file in manifest.parent.rglob("*.*"):
                 file.write_bytes(file.read_bytes()[:50])
             manifest.unlink()
     (tmp_path / "out/predictions.parquet").unlink()

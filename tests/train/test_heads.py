@@ -56,6 +56,13 @@ def test_with_no_features_a_head_gives_the_prevalence(name):
     assert expit(HEADS[name].predictor(weights)(data[0])) == pytest.approx(0.2, abs=1e-3)
 
 
+def test_a_point_that_does_not_converge_costs_no_earlier_one(monkeypatch):
+    monkeypatch.setattr(logistic, "MAX_STEPS", 3)
+    losses, weights = search(HEADS["lr"], *problem("sparse"), [{"c": 1e-6}, {"c": 100}], 0)
+    assert [loss is None for loss in losses] == [False, True]
+    assert weights
+
+
 def test_trees_stop_where_lightgbm_s_own_early_stopping_does():
     train, validation = problem("dense")
     point = {"rate": 0.1, "leaves": 31, "boosting": "gbdt", "trees": 1000, "patience": 10}
