@@ -36,7 +36,7 @@ def results(patients: int, seed: int, shifts: tuple[str, ...], models: list[str]
 
 def late_auroc(metrics: pd.DataFrame) -> pd.Series:
     rows = metrics.query("metric == 'auroc' and period == 'year' and years >= '2017'")
-    return rows.groupby(["task", "model"]).observed.mean()
+    return rows.groupby(["task", "model"])["observed"].mean()
 
 
 def main() -> None:

@@ -180,6 +180,8 @@ def _explain(error: ValidationError) -> Iterator[str]:
             yield f"{key}: no such key.{_hint(path[-1], keys_at(path[:-1]))}"
         elif problem["type"] == "missing":
             yield f"{key}: missing. A study needs data.path and years: {{id: 2009-2012, ood: [2013-2016]}}."
+        elif problem["type"].startswith("date_"):
+            yield f"{key}: {problem['input']!r} is not a date. Write it as 2021-08-22."
         elif problem["type"] == "dataclass_type":
             yield f"{key}: {problem['input']!r} must be a section with keys among {', '.join(keys_at(path))}."
         elif problem["type"] != "too_short" or not problem["input"]:
