@@ -118,7 +118,9 @@ class Tracker:
         self.client = MlflowClient(self.uri)
         found = self.client.get_experiment_by_name(EXPERIMENT)
         location = self.files.uri if self.files else None
-        self.experiment = found.experiment_id if found else self.client.create_experiment(EXPERIMENT, location, _TRAINING_VIEW)
+        self.experiment = (
+            found.experiment_id if found else self.client.create_experiment(EXPERIMENT, location, _TRAINING_VIEW)
+        )
         versions = {f"version.{name}": number for name, number in self.provenance["versions"].items()}
         tags = {"stage": "study", "fingerprint": self.provenance["fingerprint"], **versions}
         parent = next(self._search(KEY, self.key), None) or self._create(self.key, self._name(), tags)
