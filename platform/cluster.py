@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import filelock
 
 from .capacity import Needs, Nodes, Resources
-from .errors import InputError, RunError
+from .errors import InputError, RunError, cause_of
 from .private_ray import environment, private_ray
 from .store import Place, digest
 
@@ -165,7 +165,7 @@ class RayBackend(ExitStack):
             yield ray
         except ray.exceptions.RayError as error:
             print(error, file=sys.stderr)
-            raise RunError(f"A Ray task failed: {str(error).strip().splitlines()[-1]}") from error
+            raise RunError(f"A Ray task failed: {cause_of(error)}") from error
 
 
 @contextmanager

@@ -27,7 +27,6 @@ class GruGrid:
 
 @dataclass(frozen=True)
 class TransformerGrid(GruGrid):
-    rate: Values[Positive] = (3e-3, 1e-3)
     decay: Values[Decay] = (0.01,)
     layers: Values[Count] = (2,)
     heads: Values[Count] = (4,)

@@ -9,7 +9,7 @@ import ray
 from ray import tune
 
 from ..capacity import Needs, Nodes
-from ..errors import RunError
+from ..errors import RunError, cause_of
 from ..store import Place
 from .trials import Trial
 
@@ -60,7 +60,7 @@ def run_trials(
         ),
     ).fit()
     if unfinished := sum(not trial.out.done for trial in trials):  # `fit` returns normally whatever happened
-        cause = str(results.errors[0]).strip().splitlines()[-1] if results.errors else "they were stopped"
+        cause = cause_of(results.errors[0]) if results.errors else "they were stopped"
         raise RunError(f"{unfinished} of {len(trials)} trials could not finish: {cause}")
 
 
