@@ -12,15 +12,14 @@ import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
 from .capacity import Resources
-from .data.settings import BUILT_IN_TASKS, CohortSettings, DataSettings, FeatureSettings, Task, listed
+from .data.settings import BUILT_IN_TASKS, CohortSettings, DataSettings, FeatureSettings, Task
 from .data.years import Span, Years
 from .errors import InputError
 from .eval.settings import ReportSettings
 from .store import Place
-from .train.catalogue import MODELS
-from .tune.grids import EteSettings, Grids, PretrainingSettings, Values
-
-DEFAULT_MODELS = ("count_lr", "clmbr_gru_lr", "clmbr_transformer_lr", "ete_gru", "ete_transformer")
+from .train.catalogue import DEFAULT_MODELS, ENCODERS, MODELS
+from .train.grids import Values
+from .tune.grids import EteSettings, Grids, PretrainingSettings
 
 
 def _named(value: object) -> object:
@@ -36,7 +35,7 @@ class Study:
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     cohort: CohortSettings = field(default_factory=CohortSettings)
     tasks: Values[Annotated[Task, BeforeValidator(_named)]] = tuple(Task(name) for name in BUILT_IN_TASKS)
-    models: Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)] = DEFAULT_MODELS
+    models: Values[str] = DEFAULT_MODELS
     bootstrap: Annotated[int, Field(ge=20, le=100_000)] = 1000
     features: FeatureSettings = field(default_factory=FeatureSettings)
     pretraining: PretrainingSettings = field(default_factory=PretrainingSettings)
@@ -52,14 +51,13 @@ class Study:
         for key, names in (("models", self.models), ("tasks", [task.name for task in self.tasks])):
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"{key}: {twice[0]!r} is listed twice. Remove one")
-        encoders = sorted({model.encoder for model in MODELS.values() if model.encoder})
         for key, named in (
             ("resources.workers", self.resources.workers),
             ("pretraining.reuse", self.pretraining.reuse),
         ):
             for encoder in () if isinstance(named, int) else named:
-                if encoder not in encoders:
-                    raise ValueError(f"{key}: there is no encoder {encoder!r}.{_hint(encoder, encoders)}")
+                if encoder not in ENCODERS:
+                    raise ValueError(f"{key}: there is no encoder {encoder!r}.{_hint(encoder, list(ENCODERS))}")
 
     @property
     def inputs(self) -> list[Place]:

@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from ..capacity import Count
+
 MAX_EVENTS_A_PATIENT = 10_000_000
 MAX_CONTEXT = 50_000
 MAX_NODES = 1_000_000
@@ -21,7 +23,6 @@ def listed(value: object) -> object:
 
 Concepts = Annotated[tuple[int, ...], BeforeValidator(listed)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
-Count = Annotated[int, Field(ge=1)]
 
 
 @dataclass(frozen=True)

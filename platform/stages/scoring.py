@@ -15,8 +15,7 @@ from ..data.tokens import code_of, locate, micros
 from ..errors import InputError
 from ..store import Artifact, Place
 from ..train import outputs
-from ..train.catalogue import MODELS
-from ..train.heads import HEADS
+from ..train.catalogue import HEADS, MODELS
 from ..train.outputs import Outputs
 from .events import Source, read_source
 from .features import adopt

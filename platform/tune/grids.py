@@ -1,73 +1,29 @@
 """The study file's grids and training settings. What is left unset is chosen from the cohort's size."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, make_dataclass, replace
 from itertools import product
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from ..data.settings import Count, listed
+from ..capacity import Count
+from ..data.settings import listed
+from ..train.catalogue import ENCODERS, HEADS
+from ..train.grids import Share
 
-_T = TypeVar("_T")
-Values = Annotated[tuple[_T, ...], BeforeValidator(listed), Field(min_length=1)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-Decay = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-@dataclass(frozen=True)
-class GruGrid:
-    width: Values[Count] | None = None
-    rate: Values[Positive] = (1e-2, 3e-3)
-    dropout: Values[Share] = (0.1,)
-    decay: Values[Decay] = (0.1,)
-    code_dropout: Values[Share] = (0.2,)
+_SECTIONS = [(name, part.grid, part.grid()) for name, part in (*ENCODERS.items(), *HEADS.items())]
 
 
 @dataclass(frozen=True)
-class TransformerGrid(GruGrid):
-    decay: Values[Decay] = (0.01,)
-    layers: Values[Count] = (2,)
-    heads: Values[Count] = (4,)
-    head_width: Values[Count] | None = None
-    feed_forward: Values[Count] | None = None
+class Grids(make_dataclass("Sections", _SECTIONS, frozen=True)):  # type: ignore[misc]
+    """A grid for each encoder and head of the catalogue, under its name."""
 
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
 
-@dataclass(frozen=True)
-class LrGrid:
-    c: Values[Positive] = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
-
-
-@dataclass(frozen=True)
-class GbmGrid:
-    rate: Values[Positive] = (0.03, 0.1)
-    leaves: Values[Annotated[int, Field(ge=2, le=131_072)]] = (7, 31)
-    boosting: Values[Literal["gbdt", "dart", "goss"]] = ("gbdt",)
-    trees: Values[Count] = (1000,)
-    patience: Values[Count] = (10,)
-
-
-@dataclass(frozen=True)
-class Grids:
-    gru: GruGrid = field(default_factory=GruGrid)
-    transformer: TransformerGrid = field(default_factory=TransformerGrid)
-    lr: LrGrid = field(default_factory=LrGrid)
-    gbm: GbmGrid = field(default_factory=GbmGrid)
-
-    def sized(self, patients: int) -> "Grids":
-        width = 32 if patients < 1000 else 64 if patients < 20_000 else 128
-        transformer = replace(self.transformer, width=self.transformer.width or (width,))
-        widest = max(transformer.width or ())
-        return replace(
-            self,
-            gru=replace(self.gru, width=self.gru.width or (width,)),
-            transformer=replace(
-                transformer,
-                head_width=transformer.head_width or (max(8, widest // max(transformer.heads)),),
-                feed_forward=transformer.feed_forward or (2 * widest,),
-            ),
-        )
+    def sized(self, patients: int) -> Self:
+        return replace(self, **{name: self[name].sized(patients) for name in ENCODERS})
 
 
 @dataclass(frozen=True)
@@ -77,7 +33,7 @@ class TrainingSettings:
     batch_days: Count | None = None
     day_dropout: Share = 0.2
 
-    def sized(self, patients: int) -> Any:
+    def sized(self, patients: int) -> Self:
         epochs, batch_days = (20, 500) if patients < 5000 else (12, 1000) if patients < 20_000 else (6, 2000)
         return replace(self, epochs=self.epochs or epochs, batch_days=self.batch_days or batch_days)
 

@@ -11,7 +11,8 @@ from ..data.counts import Counts
 from ..data.years import Span
 from ..store import Artifact
 from ..train import logistic
-from ..train.heads import HEADS, Point, search
+from ..train.catalogue import HEADS
+from ..train.heads import Point, search
 from ..train.outputs import Outputs
 from ..train.saved import Report, apply
 

@@ -5,8 +5,9 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from ehrshift.train import logistic
-from ehrshift.train.heads import HEADS, search
+from ehrshift.train import gbm, logistic, lr
+from ehrshift.train.catalogue import HEADS
+from ehrshift.train.heads import search
 from ehrshift.tune import grids
 
 
@@ -26,7 +27,7 @@ def problem(kind, rows=600):
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
 def test_every_point_of_the_path_is_scikit_learn_s_fit_from_cold(kind):
     (x, y), (held_out, _) = problem(kind)
-    strengths = grids.LrGrid().c
+    strengths = lr.Grid().c
     for c, weights in zip(strengths, logistic.path(x, y, strengths), strict=True):
         cold = LogisticRegression(C=c, solver="newton-cholesky", tol=1e-12, max_iter=500).fit(x.astype(float), y)
         expected = cold.decision_function(held_out.astype(float))
@@ -34,8 +35,8 @@ def test_every_point_of_the_path_is_scikit_learn_s_fit_from_cold(kind):
 
 
 GRIDS = {
-    "lr": grids.LrGrid(),
-    "gbm": grids.GbmGrid(rate=(0.1,), leaves=(4,), boosting=("gbdt", "dart", "goss"), trees=(60,)),
+    "lr": lr.Grid(),
+    "gbm": gbm.Grid(rate=(0.1,), leaves=(4,), boosting=("gbdt", "dart", "goss"), trees=(60,)),
 }
 
 

@@ -6,25 +6,27 @@ import inline
 from ehrshift import study
 from ehrshift.stages import graph
 from ehrshift.store import Place
+from ehrshift.train import lr
+from ehrshift.train.grids import NetworkGrid
 from ehrshift.tune import grids
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
 
 def test_points_do_not_depend_on_how_a_grid_is_written():
-    assert grids.points(grids.LrGrid((1, 0.1, 1))) == [{"c": 0.1}, {"c": 1}]
+    assert grids.points(lr.Grid((1, 0.1, 1))) == [{"c": 0.1}, {"c": 1}]
 
 
 @pytest.mark.parametrize(
     ("rate", "dropout", "edges"), [(0.01, 0.0, ""), (0.1, 0.1, "rate=0.1"), (0.001, 0.2, "rate=0.001, dropout=0.2")]
 )
 def test_edges(rate, dropout, edges):
-    grid = grids.GruGrid(width=(8,), rate=(0.001, 0.01, 0.1), dropout=(0.0, 0.1, 0.2))
+    grid = NetworkGrid(width=(8,), rate=(0.001, 0.01, 0.1), dropout=(0.0, 0.1, 0.2))
     assert grids.edges(grid, {**grids.points(grid)[0], "rate": rate, "dropout": dropout}) == edges
 
 
 def test_sizes_fill_only_what_is_unset():
-    given = grids.Grids(gru=grids.GruGrid(width=(5,)))
+    given = grids.Grids(gru=NetworkGrid(width=(5,)))
     small, large = given.sized(200), given.sized(50_000)
     assert small.gru.width == large.gru.width == (5,)
     assert small.transformer.width < large.transformer.width

@@ -1,0 +1,47 @@
+"""What a grid's settings may be, and the encoders' grids, which a study is checked against without torch."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from ..capacity import Count
+from ..data.settings import listed
+
+_T = TypeVar("_T")
+Values = Annotated[tuple[_T, ...], BeforeValidator(listed), Field(min_length=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Decay = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class NetworkGrid:
+    """The settings that every encoder has. These, and a subclass's, are fields of `Network`."""
+
+    width: Values[Count] | None = None
+    rate: Values[Positive] = (1e-2, 3e-3)
+    dropout: Values[Share] = (0.1,)
+    decay: Values[Decay] = (0.1,)
+    code_dropout: Values[Share] = (0.2,)
+
+    def sized(self, patients: int) -> Self:
+        return replace(self, width=self.width or (32 if patients < 1000 else 64 if patients < 20_000 else 128,))
+
+
+@dataclass(frozen=True)
+class TransformerGrid(NetworkGrid):
+    decay: Values[Decay] = (0.01,)
+    layers: Values[Count] = (2,)
+    heads: Values[Count] = (4,)
+    head_width: Values[Count] | None = None
+    feed_forward: Values[Count] | None = None
+
+    def sized(self, patients: int) -> Self:
+        grid = super().sized(patients)
+        widest = max(grid.width or ())
+        return replace(
+            grid,
+            head_width=grid.head_width or (max(8, widest // max(grid.heads)),),
+            feed_forward=grid.feed_forward or (2 * widest,),
+        )
