@@ -16,6 +16,15 @@ DRAWS_AT_ONCE = 1 << 19  # a block of draws stays in the processor's cache
 JOB_SIZE = 100_000_000  # rows × models × replicates: about a second of work
 
 
+def enough(label: Flags, least: int = MIN_CLASS) -> bool:
+    return bool(least <= label.sum() <= len(label) - least)
+
+
+def prevalence_of(label: Flags) -> float:
+    """NaN without both classes, where it could be no reference for the calibrated AUPRC."""
+    return float(label.mean()) if enough(label, 1) else np.nan
+
+
 @dataclass(frozen=True)
 class Sample:
     """Rows that are resampled together."""
@@ -27,7 +36,7 @@ class Sample:
 
     @property
     def large_enough(self) -> bool:
-        return bool(MIN_CLASS <= self.label.sum() <= len(self.label) - MIN_CLASS)
+        return enough(self.label)
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from scipy.special import expit
 from ..data.hashing import uniform
 from ..data.years import Years
 from ..train import logistic
+from .bootstrap import enough
 from .characteristics import periods
 from .contrasts import ALPHA, holm
-from .means import Mean, losses, p_above
-from .metrics import Flags, Floats
+from .means import Mean, freedom, p_above
+from .metrics import Flags, Floats, losses
 from .tables import Record, table
-from .updates import enough
 
 STRENGTH = 0.01  # the C of the auxiliary models; their scores are rescaled on other patients, so it matters little
 # Records show a case mix only through noise. Its unseen part may move the prevalence as far again as its seen part.
@@ -58,9 +58,6 @@ def explain(
     loss = {model: losses(logit, label) for model, logit in logits.items()}
     records: dict[str, list[Record]] = {"drift": [], "causes": [], "loss_split": []}
 
-    def freedom(*sets: Flags) -> int:
-        return max(min(len(np.unique(patient[each])) for each in sets) - 1, 1)
-
     for period in periods(years, single_years):
         during, keys = period.span.holds(year), {"years": str(period.span)}
         if period.span.first <= years.id.last and period.span != years.id:
@@ -76,7 +73,7 @@ def explain(
         drift |= (prevalence - Mean.of(outcome, first, patient)).interval()
 
         # The change must go the same way as it is, and net of all that case mix could do.
-        rarer = freedom(*(side & (during | first) for side in (label, ~label)))
+        rarer = freedom(patient, *(side & (during | first) for side in (label, ~label)))
         tails = np.array([p_above(v, during, first, patient, rarer) for v in (outcome, outcome - ALLOWANCE * risk)])
         p = min(2 * min(tails.max(), (1 - tails).max()), 1)
         records["causes"].append(keys | {"cause": "prevalence", "p": p})
@@ -85,7 +82,7 @@ def explain(
         if not (enough(during[both & train]) and enough(during[both & ~train])):
             continue
         score = logistic.predict(fit_scores(covariates, during, both & train), covariates)
-        p = p_above(score, now, then, patient, freedom(now, then))
+        p = p_above(score, now, then, patient, freedom(patient, now, then))
         records["causes"].append(keys | {"cause": "case mix", "p": p})
         if enough(label[now]) and enough(label[then]):
             odds = np.exp(np.clip(_rescaled(score, during, both & ~train), -30, 30))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ..train.catalogue import MODELS
-from .metrics import LOGIT_LIMIT, Flags, Floats, probability
+from .metrics import Flags, Floats, losses, probability
 from .tables import Record
 
 BINS = 10
@@ -54,16 +54,16 @@ def decisions(logit: Floats, label: Flags, cuts: Floats) -> Iterator[Record]:
 
 def better_clmbr(logits: Mapping[str, Floats], label: Flags) -> dict[str, str]:
     """For each count model, the CLMBR model with the same head that has the lowest log loss on these rows."""
-    losses = {
-        model: np.sort(np.logaddexp(0, np.where(label, -1, 1) * np.clip(logit, -LOGIT_LIMIT, LOGIT_LIMIT))).sum()
+    loss = {
+        model: np.sort(losses(logit, label)).sum()  # sorted, so that the order of the rows breaks no tie
         for model, logit in logits.items()
         if model in MODELS and MODELS[model].encoder and not np.isnan(logit).any()
     }
     chosen = {}
     for baseline in ("count_lr", "count_gbm"):
-        rivals = [model for model in losses if MODELS[model].head == MODELS[baseline].head]
+        rivals = [model for model in loss if MODELS[model].head == MODELS[baseline].head]
         if baseline in logits and rivals and (len(label) or len(rivals) == 1):
-            chosen[baseline] = min(rivals, key=losses.__getitem__)
+            chosen[baseline] = min(rivals, key=loss.__getitem__)
     return chosen
 
 

@@ -9,18 +9,13 @@ from numpy.typing import NDArray
 
 from ..data.years import Years
 from . import contrasts, curves
-from .bootstrap import MIN_CLASS, Sample, Scores, bootstrap_all, interval
+from .bootstrap import MIN_CLASS, Sample, Scores, bootstrap_all, interval, prevalence_of
+from .catalogue import DEFINITIONS
 from .characteristics import characteristics, periods, subgroups
 from .metrics import METRICS, Flags
 from .names import in_order, oracle_of
 from .runner import Runner, serial
 from .tables import COLUMNS, Record, table
-
-UNDEFINED = {
-    "auprc": "the ID test rows give no reference prevalence",
-    "calibration_slope": "the predictions are all equal, or separate the classes",
-    "calibration_intercept": "the predictions are all equal, or separate the classes",
-}
 
 
 def evaluate(
@@ -56,8 +51,7 @@ def evaluate(
             keys = {"years": name, "attribute": attribute, "level": level}
             samples.append((keys, sample(f"{name}/{attribute}/{level}", during & mask, fixed)))
 
-    reference = label[test & years.id.holds(year)]
-    prevalence = reference.mean() if 0 < reference.sum() < len(reference) else np.nan
+    prevalence = prevalence_of(label[test & years.id.holds(year)])
     results = bootstrap_all([each for _, each in samples], prevalence, replicates, seed, run)
 
     validation = sample("validation", (rows["split"] == "validation").to_numpy() & years.id.holds(year), fixed)
@@ -110,7 +104,7 @@ def _metrics(sample: Sample, scored: Mapping[str, Scores]) -> Iterator[Record]:
             METRICS, scores.observed, interval(scores.replicates), dropped, strict=True
         ):
             if np.isnan(observed) or np.isnan(estimate):
-                yield record | {"metric": metric, "note": UNDEFINED.get(metric, "no replicate gave a number")}
+                yield record | {"metric": metric, "note": DEFINITIONS[metric].undefined}
                 continue
             yield record | {
                 "metric": metric,

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from .catalogue import DEFINITIONS
 from .contrasts import PRIMARY_METRICS
 from .drawing import GUIDE, Chart, Panel, Series
 from .metrics import BETTER, METRICS
-from .names import METRIC_TITLES, TASK_TITLES, Look, in_order, model_title, oracle_of, task_title
+from .names import TASK_TITLES, Look, in_order, model_title, oracle_of, task_title
 from .results import Exhibit, Results, by_metric, where
 
-IDEAL = {"calibration_slope": 1.0, "calibration_intercept": 0.0, "calibration_ratio": 1.0}
 PERFECT = Look(GUIDE, "_", "-")
 BASELINES = {"count_lr": "", "count_gbm": "_gbm"}  # with the endings of their figures' names
 BARS = "Bars are 95% intervals."
@@ -44,11 +44,12 @@ def _grid(results: Results, table: pd.DataFrame, metrics: Sequence[str], places:
     for task in results.tasks:
         panels = []
         for metric in metrics:
-            panel = dodged(results, where(table, task=task, metric=metric), "years", places, METRIC_TITLES[metric])
+            defined = DEFINITIONS[metric]
+            panel = dodged(results, where(table, task=task, metric=metric), "years", places, defined.title)
             if "headline" in table:
-                panel.level, panel.better = 0, BETTER[metric]
+                panel.level, panel.better = 0, defined.better
             else:
-                panel.level, panel.floor = IDEAL.get(metric), 0 if metric == "ace" else None
+                panel.level, panel.floor = defined.ideal, 0 if metric == "ace" else None
             if len(metrics) > 3:
                 panel.ticks = [place.replace("-", "-\n") for place in places]
             panels.append(panel)

@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from .catalogue import DEFINITIONS
 from .metrics import BETTER
-from .names import METRIC_TITLES, model_title, task_title
+from .names import model_title, task_title
 from .results import Results, estimate, listing, number, p_value, where
 
 PLAIN = {"auroc": "AUROC", "auprc": "calibrated AUPRC", "ace": "calibration error (ACE)"}
@@ -94,7 +95,7 @@ def primary_tests(results: Results) -> dict[str, pd.DataFrame]:
         return "yes" if row.headline else "no" if pd.notna(row.p) else "not tested"
 
     cells = {
-        "Metric": lambda row: METRIC_TITLES[row.metric],
+        "Metric": lambda row: DEFINITIONS[row.metric].title,
         "Difference (95% interval)": estimate,
         "p": lambda row: p_value(row.p),
         "Holm-adjusted p": lambda row: p_value(row.p_holm),

@@ -11,7 +11,7 @@ from .drawing import BETTER, GUIDE, WORSE, Chart, Panel, Series
 from .figures import BARS
 from .findings import Finding, joined
 from .names import Look, model_title, task_title
-from .results import HIDDEN, NO_NUMBER, Exhibit, Results, listing, number, where
+from .results import HIDDEN, NO_NUMBER, Exhibit, Results, listing, number, where, with_interval
 
 UPDATES = {
     "none": "no update",
@@ -25,11 +25,6 @@ CODES_NAMED = 2  # of each kind, in a sentence
 
 def _percent(value: float) -> str:
     return NO_NUMBER if pd.isna(value) else f"{value:.1%}"
-
-
-def _change(row: Any, digits: int = 3) -> str:
-    middle, lower, upper = (number(value, digits, "+") for value in (row.estimate, row.lower, row.upper))
-    return NO_NUMBER if pd.isna(row.estimate) else f"{middle} ({lower} to {upper})"
 
 
 def _when(periods: pd.Series) -> str:
@@ -75,8 +70,8 @@ def _causes(results: Results, task: str, named: pd.DataFrame) -> Iterator[Findin
         parts, evidence = {row.part: row for row in split.itertuples()}, ""
         if parts:
             evidence = (
-                f"The log loss of {model_title(results.fixed[0])} changed by {_change(parts['total'])} in {latest}; "
-                f"the case mix explains {_change(parts['case mix'])}."
+                f"The log loss of {model_title(results.fixed[0])} changed by {with_interval(parts['total'])} "
+                f"in {latest}; the case mix explains {with_interval(parts['case mix'])}."
             )
         yield Finding("worse", f"The case mix changed, in {_when(periods)}.", evidence)
     if len(tests := where(named, cause="prevalence")):
@@ -133,10 +128,10 @@ def _why_tables(results: Results) -> dict[str, pd.DataFrame]:
             results["drift"],
             *("task", "years"),
             Prevalence=lambda row: HIDDEN if pd.isna(row.prevalence) else _percent(row.prevalence),
-            Change=_change,
+            Change=with_interval,
             **{"Events with an unknown code": lambda row: _percent(row.unknown_share)},
         ),
-        "Change in log loss, for every model": listing(split, "task", "model", "years", "part", Change=_change),
+        "Change in log loss, for every model": listing(split, "task", "model", "years", "part", Change=with_interval),
         "The codes that changed most": listing(
             results["code_changes"],
             *("task", "code", "name", "change", "when"),
@@ -169,7 +164,7 @@ def repairs(results: Results) -> dict[str, pd.DataFrame]:
     def cell(metric: str) -> Any:
         def text(row: Any) -> str:
             own = scored[row.task, row.model, row.years, row.update, metric]
-            change = f"; {_change(own)}" + " †" * (own.lower > 0 or own.upper < 0)
+            change = f"; {with_interval(own)}" + " †" * (own.lower > 0 or own.upper < 0)
             return number(own.value) + ("" if row.update == "none" else change)
 
         return text

@@ -6,13 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr
 
-from .metrics import LOGIT_LIMIT, Flags, Floats, Integers
+from .metrics import Flags, Floats, Integers
 
 Z = 1.959964  # of a 95% interval
-
-
-def losses(logit: Floats, label: Flags) -> Floats:
-    return np.asarray(np.logaddexp(0, np.where(label, -1, 1) * np.clip(logit, -LOGIT_LIMIT, LOGIT_LIMIT)))
 
 
 @dataclass(frozen=True)
@@ -38,9 +34,14 @@ class Mean:
         return {"estimate": self.value, "lower": self.value - Z * self.error, "upper": self.value + Z * self.error}
 
 
-def p_above(values: Any, later: Flags, earlier: Flags, patient: Integers, freedom: int) -> float:
+def freedom(patient: Integers, *sets: Flags) -> int:
+    """The degrees of freedom of a test that rests on the set of rows with the fewest patients."""
+    return max(min(len(np.unique(patient[each])) for each in sets) - 1, 1)
+
+
+def p_above(values: Any, later: Flags, earlier: Flags, patient: Integers, degrees: int) -> float:
     """One-sided, for a higher mean in the `later` rows."""
     gap = Mean.of(values, later, patient) - Mean.of(values, earlier, patient)
     # A year that has few outcomes by chance also shows too little variance, so the pooled one is a floor.
     floor = values[later | earlier].std() * np.sqrt(1 / later.sum() + 1 / earlier.sum())
-    return float(stdtr(freedom, -gap.value / max(gap.error, floor, 1e-12)))
+    return float(stdtr(degrees, -gap.value / max(gap.error, floor, 1e-12)))

@@ -1,26 +1,38 @@
 """Every metric of one model on one set of rows, under any number of weightings of its patients.
 
 The rows are sorted once. A weighting then costs one pass for the rank metrics and a few Newton steps for the
-recalibration, started from the fit to the unweighted rows.
+recalibration, started from the fit to the unweighted rows. A metric that is a plain function costs one call.
 """
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from ..compiled import compiled
+from .catalogue import DEFINITIONS
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer]
 Flags = NDArray[np.bool_]
 
-METRICS = ("auroc", "auprc", "ace", "log_loss", "calibration_slope", "calibration_intercept", "calibration_ratio")
-AUROC, AUPRC, ACE, LOG_LOSS, SLOPE, INTERCEPT, RATIO = range(len(METRICS))
-BETTER = {"auroc": 1, "auprc": 1, "ace": -1, "log_loss": -1}  # the sign of an improvement, for metrics that have one
+COMPILED = ("auroc", "auprc", "ace", "log_loss", "calibration_slope", "calibration_intercept", "calibration_ratio")
+AUROC, AUPRC, ACE, LOG_LOSS, SLOPE, INTERCEPT, RATIO = range(len(COMPILED))
+PLAIN = tuple(name for name in DEFINITIONS if name not in COMPILED)
+METRICS = COMPILED + PLAIN  # the order of every array of scores
+BETTER = {name: DEFINITIONS[name].better for name in METRICS if DEFINITIONS[name].better}
 LOGIT_LIMIT = 34.5  # a probability of 1e-15, so that predictions of exactly 0 or 1 have a finite loss
 
 
+def limited(logit: Floats) -> Floats:
+    return np.clip(logit, -LOGIT_LIMIT, LOGIT_LIMIT)
+
+
 def probability(logit: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-np.clip(logit, -LOGIT_LIMIT, LOGIT_LIMIT))))
+    return np.asarray(expit(limited(logit)))
+
+
+def losses(logit: Floats, label: Flags) -> Floats:
+    return np.asarray(np.logaddexp(0, np.where(label, -1, 1) * limited(logit)))
 
 
 class Scorer:
@@ -31,9 +43,9 @@ class Scorer:
         ranked = logit[order]
         self.patient = patient[order].astype(np.uint32)
         self.label = label[order].astype(np.float64)
-        self.logit = np.clip(ranked, -LOGIT_LIMIT, LOGIT_LIMIT)
+        self.logit = limited(ranked)
         self.risk = probability(self.logit)
-        self.loss = np.logaddexp(0, (1 - 2 * self.label) * self.logit)
+        self.loss = losses(ranked, label[order])
         self.reference_odds = reference_prevalence / (1 - reference_prevalence)
 
         # Runs of tied logits that hold a positive: the only places where the rank metrics gain anything.
@@ -46,7 +58,15 @@ class Scorer:
     def score(self, weights: NDArray[np.uint8]) -> Floats:
         """(weightings, patients) → (metrics, weightings); NaN where a metric is undefined."""
         rows = (self.logit, self.label, self.risk, self.loss, self.patient, self.ties)
-        return _score(*rows, weights, self.reference_odds, *self.fit)
+        scores = _score(*rows, weights, self.reference_odds, *self.fit)
+        return np.vstack([scores, *(self._plain(name, weights, ~np.isnan(scores[AUROC])) for name in PLAIN)])
+
+    def _plain(self, name: str, weights: NDArray[np.uint8], both_classes: Flags) -> Floats:
+        """Each call gets arrays of its own, so that a function which changes them spoils no other score."""
+        score, values = DEFINITIONS[name].load().score, np.full(len(weights), np.nan)
+        for index in np.flatnonzero(both_classes):
+            values[index] = score(self.logit.copy(), self.label > 0, weights[index, self.patient].astype(np.float64))
+        return np.where(np.isfinite(values), values, np.nan)
 
     def sampling_ace(self) -> float:
         """The ACE that chance alone gives a calibrated model of this discrimination, on this many patients.
@@ -131,7 +151,7 @@ def _score(
     start_b: float,
 ) -> Floats:
     rows = len(logit)
-    result = np.full((len(METRICS), len(weights)), np.nan)
+    result = np.full((len(COMPILED), len(weights)), np.nan)
     weight = np.empty(rows)
     above = np.zeros(rows + 1, np.int64)  # the weight of the rows ranked before each row
     for replicate in range(len(weights)):

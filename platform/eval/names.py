@@ -1,4 +1,4 @@
-"""What tasks, models and metrics are called, and how each model is drawn."""
+"""What tasks and models are called, and how each model is drawn."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,15 +10,6 @@ TASK_TITLES = {
     "long_stay": "Long stay",
     "readmission": "30-day readmission",
     "icu": "ICU admission",
-}
-METRIC_TITLES = {
-    "auroc": "AUROC",
-    "auprc": "Calibrated AUPRC",
-    "ace": "ACE",
-    "log_loss": "Log loss",
-    "calibration_slope": "Calibration slope",
-    "calibration_intercept": "Calibration intercept",
-    "calibration_ratio": "Observed / expected",
 }
 ENCODER_TITLES = {"gru": "GRU", "transformer": "transformer"}
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from .catalogue import DEFINITIONS
 from .drawing import Chart
-from .names import METRIC_TITLES, Look, in_order, looks, model_title, oracle_of, task_title
+from .names import Look, in_order, looks, model_title, oracle_of, task_title
 
 HIDDEN = "*"
 NO_NUMBER = "–"
@@ -70,14 +71,15 @@ def p_value(value: float) -> str:
     return NO_NUMBER if pd.isna(value) else "< 0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def with_interval(row: Any, digits: int = 3, sign: str = "+") -> str:
+    middle, lower, upper = (number(value, digits, sign) for value in (row.estimate, row.lower, row.upper))
+    return NO_NUMBER if pd.isna(row.estimate) else f"{middle} ({lower} to {upper})"
+
+
 def estimate(row: Any) -> str:
     """One line of a table of metrics or differences, with its interval."""
-    if pd.isna(row.estimate):
-        return NO_NUMBER
-    sign = "+" if hasattr(row, "headline") else ""
     digits = 4 if row.metric == "ace" and max(abs(row.lower), abs(row.upper)) < 0.02 else 3
-    middle, lower, upper = (number(value, digits, sign) for value in (row.estimate, row.lower, row.upper))
-    return f"{middle} ({lower} to {upper})"
+    return with_interval(row, digits, "+" if hasattr(row, "headline") else "")
 
 
 def marked(row: Any) -> str:
@@ -105,7 +107,7 @@ def by_metric(table: pd.DataFrame, metrics: Sequence[str], *keys: str) -> pd.Dat
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for label, row in zip(labels.itertuples(index=False, name=None), table.itertuples(), strict=True):
         line = lines.setdefault(tuple(getattr(row, key) for key in identity), dict(zip(labels, label, strict=True)))
-        line[METRIC_TITLES[row.metric]] = marked(row)
+        line[DEFINITIONS[row.metric].title] = marked(row)
         if row.metric == "ace" and hasattr(row, "perfect_ace"):
             line["ACE of a perfect model"] = number(row.perfect_ace, 4 if row.perfect_ace < 0.01 else 3)
         line["Note"] = line.pop("Note", "") or row.note

@@ -14,10 +14,10 @@ from scipy.special import expit, stdtr
 from ..data.cohort import learnable
 from ..data.years import Years
 from ..train import logistic
-from .bootstrap import MIN_CLASS, Sample, bootstrap_all, interval
+from .bootstrap import Sample, bootstrap_all, enough, interval, prevalence_of
 from .contrasts import ALPHA, Contrast
-from .means import Mean, losses
-from .metrics import BETTER, LOGIT_LIMIT, METRICS, Flags, Floats
+from .means import Mean, freedom
+from .metrics import BETTER, LOGIT_LIMIT, METRICS, Flags, Floats, limited, losses
 from .names import in_order
 from .runner import Runner, serial
 from .tables import Record, table
@@ -37,10 +37,6 @@ def walk(rows: pd.DataFrame, years: Years) -> Iterator[tuple[int, Flags, Flags]]
     ood, earliest = later(rows, years), rows["earliest"].to_numpy()
     for year in np.unique(earliest[ood]):
         yield int(year), ood & (earliest == year), rows["label_year"].to_numpy() < year
-
-
-def enough(label: Flags, least: int = MIN_CLASS) -> bool:
-    return bool(least <= label.sum() <= len(label) - least)
 
 
 def roles(rows: pd.DataFrame, years: Years) -> tuple[Flags, Flags, str]:
@@ -63,7 +59,7 @@ def _recent(rows: pd.DataFrame, usable: Flags) -> Flags:
 
 
 def _lines(logit: Floats, label: Flags) -> dict[str, Line]:
-    lines = dict.fromkeys(UPDATES[:3], (0.0, 1.0))
+    lines, logit = dict.fromkeys(UPDATES[:3], (0.0, 1.0)), limited(logit)
     if enough(label):
         shift = brentq(lambda a: expit(a + logit).mean() - label.mean(), -3 * LOGIT_LIMIT, 3 * LOGIT_LIMIT)
         (fitted,) = logistic.path(logit[:, None], label, [1e3])  # so weak a penalty matters only on separated classes
@@ -73,13 +69,13 @@ def _lines(logit: Floats, label: Flags) -> dict[str, Line]:
 
 def recalibrated(rows: pd.DataFrame, logit: Floats, years: Years) -> dict[str, Floats]:
     """The logits that each update short of a refit would have given."""
-    label, limited = rows["label"].to_numpy(bool), np.clip(logit, -LOGIT_LIMIT, LOGIT_LIMIT)
+    label = rows["label"].to_numpy(bool)
     updated, learners = {update: logit.copy() for update in UPDATES[:3]}, roles(rows, years)[0]
     for _, during, known in walk(rows, years):
         window = _recent(rows, learners & known)
-        for update, (intercept, slope) in _lines(limited[window], label[window]).items():
+        for update, (intercept, slope) in _lines(logit[window], label[window]).items():
             if update != "none":
-                updated[update][during] = intercept + slope * limited[during]
+                updated[update][during] = intercept + slope * limited(logit[during])
     return updated
 
 
@@ -95,8 +91,7 @@ def simplest_unbeaten(logits: Mapping[str, Floats], label: Flags, subjects: np.n
 
     def p_value(update: str, rival: str, rows: Flags) -> float:
         gain = Mean.of(losses(logits[update], label) - losses(logits[rival], label), rows, patient)
-        rarer = min(len(np.unique(patient[rows & (label == side)])) for side in (False, True))
-        return float(stdtr(max(rarer - 1, 1), -gain.value / max(gain.error, 1e-6)))
+        return float(stdtr(freedom(patient, rows & label, rows & ~label), -gain.value / max(gain.error, 1e-6)))
 
     for number, update in enumerate(names[:-1], 1):
         tests = [p_value(update, rival, rows) for rival in names[number:] for rows in sets]
@@ -128,7 +123,7 @@ def back_test(
         recommended = offered = simplest_unbeaten(judged, label[judges], subjects[judges], last)
         if recommended == "refit":
             offered = min(UPDATES[:3], key=lambda update: losses(judged[update], label[judges]).mean())
-        intercept, slope = _lines(np.clip(logits[model][latest], -LOGIT_LIMIT, LOGIT_LIMIT), label[latest])[offered]
+        intercept, slope = _lines(logits[model][latest], label[latest])[offered]
         note = "" if enough(label[judges]) else f"too few outcomes in the later {chosen_on} rows"
         advice.append(
             {"model": model, "recommended": recommended, "intercept": intercept, "slope": slope, "note": note}
@@ -140,8 +135,7 @@ def back_test(
         mask = test & group.holds(year)
         chosen = {f"{update}/{model}": logit[mask] for model, own in updated.items() for update, logit in own.items()}
         samples.append(Sample(f"{task}/{group}", subjects[mask], label[mask], chosen))
-    reference = label[test & years.id.holds(year)]
-    prevalence = reference.mean() if enough(reference, 1) else np.nan
+    prevalence = prevalence_of(label[test & years.id.holds(year)])
     records: list[Record] = []
     for group, scores in zip(years.ood, bootstrap_all(samples, prevalence, replicates, seed, run), strict=True):
         for key, score in scores.items():

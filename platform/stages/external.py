@@ -3,6 +3,8 @@
 from functools import partial
 
 from ..data.files import list_files
+from ..eval import catalogue
+from ..eval.evaluate import combine, evaluate
 from ..eval.names import oracle_of
 from ..eval.predictions import read_predictions
 from ..store import Artifact, Place, digest
@@ -15,7 +17,7 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
     """The artifact with the result tables. `horizon` is in days, for a file that has no `label_time`."""
     study = run.study
     files = list_files(file, "predictions") if file.exists() else []
-    settings = [study.years, study.seed, study.bootstrap, study.data.notation, horizon]
+    settings = [study.years, study.seed, study.bootstrap, study.data.notation, horizon, catalogue.recipe()]
     out = run.store.artifact("evaluation", 1, files=files, settings=settings)
     if run.missing(out):
         _write(run, out, file, horizon)
@@ -33,8 +35,6 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
 
 
 def _write(run: Run, out: Artifact, file: Place, horizon: float | None) -> None:
-    from ..eval.evaluate import combine, evaluate
-
     study, notes, measured, repairs = run.study, [], [], []
     tasks = read_predictions(file, study.data.notation, study.years, horizon)
     exact = all((rows.earliest == rows.year).all() for rows, _ in tasks.values())

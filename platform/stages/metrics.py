@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
+from ..eval import catalogue
 from ..eval.causes import with_names
+from ..eval.evaluate import combine, evaluate
 from ..store import Artifact
 from . import probes
 from .cohort import Rows
@@ -13,9 +13,8 @@ from .events import Source
 from .explain import explain
 from .features import Features
 from .predictions import Fits
-from .repair import repair
-from .results import commit_tables, stacked
-from .results import read_tables as read_tables
+from .repair import content, repair
+from .results import commit_tables, read_tables, stacked
 from .run import Run
 
 
@@ -26,8 +25,6 @@ def measure(
     follow_ups = [*explain(run, source, rows, features, fits), *repair(run, rows, fits)]
     out = run.store.artifact("results", 2, tasks=by_task, follow_ups=follow_ups, probes=probed)
     if run.missing(out):
-        from ..eval.evaluate import combine
-
         tables = combine([read_tables(task) for task in by_task]) | {"probes": probes.table(probed)}
         tables |= stacked([read_tables(each) for each in follow_ups])
         commit_tables(out, tables | {"causes": with_names(tables["causes"])}, csv=True)
@@ -59,13 +56,11 @@ def _task(run: Run, rows: Rows, task: str, fits: Fits) -> Artifact:
     out = run.store.artifact(
         "metrics",
         1,
-        rows=pd.util.hash_pandas_object(own).to_numpy(),
+        rows=content(own),
         fits={name: fit.artifacts for name, fit in fits[task].items()},
-        settings=[settings, study.years],
+        settings=[settings, study.years, catalogue.recipe()],
     )
     if run.missing(out):
-        from ..eval.evaluate import evaluate
-
         logits = {name: fit.logits() for name, fit in fits[task].items()}
         runner = partial(run.map_tasks, f"bootstrap ({task})")
         commit_tables(out, evaluate(own, logits, study.years, **settings, run=runner))

@@ -11,7 +11,9 @@ from scipy import sparse
 from ..data.counts import Counts, common, tally
 from ..data.flags import flags
 from ..data.years import Years
-from ..eval.updates import back_test, enough, walk
+from ..eval import catalogue
+from ..eval.bootstrap import enough
+from ..eval.updates import back_test, walk
 from ..store import Artifact
 from ..train.catalogue import MODELS
 from ..train.heads import HEADS, Point
@@ -48,7 +50,7 @@ def repair(run: Run, rows: Rows, fits: Fits) -> list[Artifact]:
             rows=content(dated[task]),
             fits={name: fit.artifacts for name, fit in models.items()},
             refits=refits[task],
-            settings=[study.bootstrap, study.seed, study.years],
+            settings=[study.bootstrap, study.seed, study.years, catalogue.recipe()],
         )
         if run.missing(out):
             logits = {name: fit.logits() for name, fit in models.items()}

@@ -1,0 +1,64 @@
+"""A metric is one file and one line."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from eval.made_up import cohort
+from scipy.special import expit
+from sklearn.metrics import brier_score_loss
+
+from ehrshift import api
+
+BRIER = """
+import numpy as np
+from scipy.special import expit
+
+def score(logit, label, weight):
+    return np.average((expit(logit) - label) ** 2, weights=weight)
+"""
+CARELESS_LOSS = """
+import numpy as np
+
+def score(logit, label, weight):
+    logit[label] *= -1
+    return np.average(np.logaddexp(0, logit), weights=weight)
+"""
+LINES = """DEFINITIONS = {
+    "brier": Metric("Brier score", better=-1, module="brier"),
+    "own_loss": Metric("Own loss", module="own_loss"),
+"""
+
+
+def test_a_new_file_and_a_line_put_a_metric_in_every_result_even_of_a_finished_run(tmp_path):
+    rows, logits = cohort(1500, ("a", "b"), years=[2011, 2012])
+    rows = rows[["subject_id", "prediction_time", "label"]].drop_duplicates(["subject_id", "prediction_time"])
+    file = pd.concat(rows.assign(model=model, logit=logit[rows.index]) for model, logit in logits.items())
+    file.to_parquet(tmp_path / "p.parquet")
+    arguments = (str(tmp_path / "p.parquet"), 2011, [2012], str(tmp_path / "out"))
+    options = {"horizon": 1, "overrides": ["bootstrap=50"], "quiet": True}
+    before = api.evaluate(*arguments, **options).metrics
+
+    copy = shutil.copytree(Path(api.__file__).parent, tmp_path / "source/ehrshift") / "eval"
+    (copy / "brier.py").write_text(BRIER)
+    (copy / "own_loss.py").write_text(CARELESS_LOSS)
+    (copy / "catalogue.py").write_text((copy / "catalogue.py").read_text().replace("DEFINITIONS = {\n", LINES))
+    program = f"from ehrshift import api; api.evaluate(*{arguments!r}, **{options!r})"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path / "source", check=True)
+
+    metrics = pd.read_csv(tmp_path / "out/metrics.csv").set_index(["metric", "model", "years"])
+    numbers = metrics[["estimate", "lower", "upper", "observed"]]
+    later = file.query("model == 'a' and prediction_time >= '2012-01-01'")
+    brier = numbers.loc["brier", "a", 2012]
+    assert brier.observed == pytest.approx(brier_score_loss(later.label, expit(later.logit)))
+    assert brier.lower < brier.observed < brier.upper
+    np.testing.assert_allclose(numbers.loc["own_loss"], numbers.loc["log_loss"], err_msg="the same draws")
+    np.testing.assert_allclose(numbers.drop(["brier", "own_loss"], level="metric"), before[numbers.columns])
+    for name in ("comparisons", "decay", "repairs"):
+        compared = pd.read_csv(tmp_path / f"out/{name}.csv").dropna(subset="estimate")
+        assert set(compared.metric) - set(before.metric) == {"brier"}, "only it has a better direction"
+    assert "Brier score" in (tmp_path / "out/report.html").read_text()
