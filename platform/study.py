@@ -12,7 +12,8 @@ import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
 from .capacity import Resources
-from .data.settings import BUILT_IN_TASKS, CohortSettings, DataSettings, FeatureSettings, Task
+from .data.settings import CohortSettings, DataSettings, FeatureSettings
+from .data.tasks import BUILT_IN, Task
 from .data.years import Span, Years
 from .errors import InputError
 from .eval.settings import ReportSettings
@@ -34,7 +35,7 @@ class Study:
     name: str = "study"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     cohort: CohortSettings = field(default_factory=CohortSettings)
-    tasks: Values[Annotated[Task, BeforeValidator(_named)]] = tuple(Task(name) for name in BUILT_IN_TASKS)
+    tasks: Values[Annotated[Task, BeforeValidator(_named)]] = tuple(Task(name) for name in BUILT_IN)
     models: Values[str] = DEFAULT_MODELS
     bootstrap: Annotated[int, Field(ge=20, le=100_000)] = 1000
     features: FeatureSettings = field(default_factory=FeatureSettings)
@@ -64,6 +65,12 @@ class Study:
         """Everything that a run reads."""
         paths = [self.data.path, self.data.vocabulary, self.data.year_offsets, *(task.labels for task in self.tasks)]
         return [Place.of(path) for path in (*paths, *self.pretraining.reuse.values()) if path]
+
+    @property
+    def pretrained(self) -> list[str]:
+        """The architectures of which some model needs a pretrained encoder, be it made here or reused."""
+        models = [MODELS[name] for name in self.models]
+        return list({m.encoder: None for m in models if m.encoder and (m.head or self.ete.start == "pretrained")})
 
     def sized(self, patients: int) -> "Study":
         """With every unset size chosen for this many training patients."""

@@ -8,10 +8,11 @@ import pandas as pd
 
 from .calendar import Calendar
 from .hashing import uniform
-from .tasks import Labelled, day
+from .labels import Labelled, day
 from .years import Span, Years
 
 ADULT = 18
+MIN_CLASS = 10  # rows of each class that a set needs to be given a number
 
 
 def split_of(subjects: np.ndarray, seed: int) -> np.ndarray:
@@ -31,6 +32,10 @@ def age(birth: pd.Series, times: pd.Series) -> pd.Series:
 def learnable(rows: pd.DataFrame, span: Span, split: str) -> np.ndarray:
     """The rows of a split that a model fitted in `span` may use: those whose outcome was known by its end."""
     return np.asarray((rows.split == split) & span.holds(rows.year) & (rows.label_year <= span.last))
+
+
+def enough(label: np.ndarray, least: int = MIN_CLASS) -> bool:
+    return bool(least <= label.sum() <= len(label) - least)
 
 
 def why_not_fitted(rows: pd.DataFrame, span: Span) -> str | None:

@@ -9,8 +9,11 @@ from .files import SUFFIX, File, list_files
 from .reader import Export
 from .settings import DataSettings
 
-# Each reader, with the table by which its exports are known.
-READERS = ((omop.READER, "person"), (meds.READER, "data"))
+# The first that finds its sign reads the export.
+READERS = (
+    omop.READER,
+    meds.READER,
+)
 
 _TABLE_LIKE = re.compile(
     "person|patient|death|visit|condition|diagnos|procedure|drug|device|measure|observ|^data/", re.I
@@ -22,14 +25,14 @@ _ARCHIVE = re.compile(r"\.(xlsx?|zip|7z|xz|tar|tgz|json|jsonl|sas7bdat|rds|feath
 def find_export(settings: DataSettings) -> Export:
     root = Place.of(settings.path)
     files = list_files(root, "data.path")
-    for reader, sign in READERS:
+    for reader in READERS:
         tables, vocabulary = reader.find(files)
-        if sign in tables:
+        if reader.sign in tables:
             break
     else:
         raise InputError(
-            f"data.path: {root} is not an OMOP export (a folder with a person table) or a MEDS one (a folder with "
-            f"data/*.parquet). It holds: {', '.join(file.name for file in files[:8]) or 'no files'}."
+            f"data.path: {root} is not {' or '.join(reader.layout for reader in READERS)}. "
+            f"It holds: {', '.join(file.name for file in files[:8]) or 'no files'}."
         )
     if settings.vocabulary:
         _, more = reader.find(list_files(Place.of(settings.vocabulary), "data.vocabulary"))

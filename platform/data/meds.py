@@ -54,6 +54,8 @@ def links(vocabulary: Tables, codes: pd.Index, notation: Notation) -> Links:
 
 READER = Reader(
     "MEDS",
+    "a MEDS export (a folder with data/*.parquet)",
+    "data",
     find,
     schemas,
     _script,

@@ -205,4 +205,14 @@ def links(vocabulary: Tables, codes: pd.Index, notation: Notation) -> Links:
     return Links(parents, "OMOP/" + placed.astype("str"), used.map(concepts.concept_name).dropna())
 
 
-READER = Reader("OMOP", find, schemas, _script, links, ("9201", "262", "8717"), ("32037", "581379"))
+READER = Reader(
+    "OMOP",
+    "an OMOP export (a folder with a person table)",
+    "person",
+    find,
+    schemas,
+    _script,
+    links,
+    inpatient=("9201", "262", "8717"),
+    icu=("32037", "581379"),
+)

@@ -31,6 +31,8 @@ class Links:
 @dataclass(frozen=True)
 class Reader:
     name: str
+    layout: str  # how a user would know such an export, to follow "this is not"
+    sign: str  # the patient table by which its exports are known
     find: Callable[[list[File]], tuple[Tables, Tables]]  # patient tables, vocabulary tables
     schemas: Callable[[DataSettings], Mapping[str, Schema]]  # each has a `subject_id`
     # SQL that turns those tables into people, deaths, visits, care, records and ledger; see events.sql.

@@ -13,8 +13,6 @@ MAX_EVENTS_A_PATIENT = 10_000_000
 MAX_CONTEXT = 50_000
 MAX_NODES = 1_000_000
 
-BUILT_IN_TASKS = ("mortality", "long_stay", "readmission", "icu")
-
 
 def listed(value: object) -> object:
     """Let one value stand for a list of one."""
@@ -39,9 +37,8 @@ class MedsCodes:
 
     discharge: Texts = ("HOSPITAL_DISCHARGE",)
     emergency: Texts = ("ED_REGISTRATION", "Visit/ER")
-    billing: Texts = (
-        "(?i)(^|/)(ICD|CPT|HCPCS|(MS-?|APR-?)?DRG)([-_]?(4|9|10|11)[-_]?[A-Z]*)?/",
-    )  # regular expressions
+    # Regular expressions, unlike the two above.
+    billing: Texts = ("(?i)(^|/)(ICD|CPT|HCPCS|(MS-?|APR-?)?DRG)([-_]?(4|9|10|11)[-_]?[A-Z]*)?/",)
     race_column: str | None = None
     ethnicity_column: str | None = None
 
@@ -87,23 +84,6 @@ class CohortSettings:
     icu_care_sites: Concepts = ()
     icu_source_values: Texts = ()
     admissions: Literal["all", "one"] = "all"
-
-
-@dataclass(frozen=True)
-class Task:
-    """A built-in task, or one whose `labels` come from a MEDS label file and are known `horizon` days later."""
-
-    name: Annotated[str, Field(min_length=1, max_length=100)]
-    labels: str | None = None
-    horizon: Annotated[float, Field(ge=0, le=36_500)] = 0
-
-    def __post_init__(self) -> None:
-        if self.labels is None and self.name not in BUILT_IN_TASKS:
-            raise ValueError(f"choose among {', '.join(BUILT_IN_TASKS)}, or write {{name: {self.name}, labels: FILE}}")
-        if self.labels is None and self.horizon:
-            raise ValueError("a horizon belongs to a task with a label file")
-        if self.name == "all":
-            raise ValueError("the attrition table uses the name 'all'; choose another")
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,24 @@
-"""The tasks: when each predicts, what is positive, and which rows it leaves out."""
+"""The tasks that a study can name: the built-in ones, and those with a file of labels."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Annotated
 
 import pandas as pd
+from pydantic import Field
 
 from ..errors import InputError
 from ..store import Place
+from . import outcomes
 from .files import Column, Schema, read_all
-from .settings import Notation, Task
+from .labels import Labelled
+from .settings import Notation
 
-DAY = pd.Timedelta(days=1).as_unit("us")
-LONG_STAY = 7 * DAY
-READMISSION_WINDOW = 30 * DAY
+BUILT_IN = {
+    "mortality": outcomes.MORTALITY,
+    "long_stay": outcomes.LONG_STAY,
+    "readmission": outcomes.READMISSION,
+    "icu": outcomes.ICU,
+}
 
 _COLUMNS = {
     "subject_id": Column("integer", ("subject_id", "person_id", "patient_id")),
@@ -22,60 +28,20 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Series over the same candidate rows."""
+class Task:
+    """A built-in task, or one whose `labels` come from a MEDS label file and are known `horizon` days later."""
 
-    subject_id: pd.Series
-    prediction_time: pd.Series
-    label: pd.Series
-    label_time: pd.Series
-    left_out: dict[str, pd.Series] = field(default_factory=dict)  # rule -> the rows that it removes
+    name: Annotated[str, Field(min_length=1, max_length=100)]
+    labels: str | None = None
+    horizon: Annotated[float, Field(ge=0, le=36_500)] = 0
 
-
-def day(times: pd.Series) -> pd.Series:
-    return times.dt.normalize()
-
-
-def end_of_day(times: pd.Series) -> pd.Series:
-    return day(times) + DAY - pd.Timedelta(1, "us")
-
-
-def _at_admission(stays: pd.DataFrame, label: pd.Series, left_out: dict[str, pd.Series]) -> Labelled:
-    return Labelled(stays.subject_id, end_of_day(stays.admission), label, stays.discharge, left_out)
-
-
-def _died(stays: pd.DataFrame) -> pd.Series:
-    return day(stays.death).between(day(stays.admission), day(stays.discharge))
-
-
-def mortality(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
-    return _at_admission(stays, _died(stays), {})
-
-
-def long_stay(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
-    return _at_admission(stays, day(stays.discharge) - day(stays.admission) >= LONG_STAY, {})
-
-
-def icu(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
-    label = stays.icu_start.notna() & ~(day(stays.icu_start) > day(stays.death))
-    return _at_admission(stays, label, {"in ICU by the prediction time": day(stays.icu_start) <= day(stays.admission)})
-
-
-def readmission(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
-    gap = day(stays.next_admission) - day(stays.discharge)
-    left_out = {"died in the stay": _died(stays), "next stay starts on the discharge date": gap < DAY}
-    if end is not None:
-        left_out["discharged within 30 days of the end of the data"] = end - day(stays.discharge) <= READMISSION_WINDOW
-    at = end_of_day(stays.discharge)
-    return Labelled(stays.subject_id, at, gap <= READMISSION_WINDOW, at + READMISSION_WINDOW, left_out)
-
-
-BUILT_IN: dict[str, Callable[[pd.DataFrame, pd.Timestamp | None], Labelled]] = {
-    "mortality": mortality,
-    "long_stay": long_stay,
-    "readmission": readmission,
-    "icu": icu,
-}
+    def __post_init__(self) -> None:
+        if self.labels is None and self.name not in BUILT_IN:
+            raise ValueError(f"choose among {', '.join(BUILT_IN)}, or write {{name: {self.name}, labels: FILE}}")
+        if self.labels is None and self.horizon:
+            raise ValueError("a horizon belongs to a task with a label file")
+        if self.name == "all":
+            raise ValueError("the attrition table uses the name 'all'; choose another")
 
 
 def read_points(place: Place, setting: str, notation: Notation, labelled: bool) -> pd.DataFrame:

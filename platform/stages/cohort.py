@@ -9,6 +9,7 @@ from ..data.calendar import SHIFTED, Calendar, look_shifted
 from ..data.cohort import Cohort, learnable, why_not_fitted
 from ..data.events import read_persons
 from ..data.files import list_files
+from ..data.labels import DAY, day
 from ..errors import InputError
 from ..eval.tables import to_csv
 from ..store import Artifact, Place
@@ -71,17 +72,16 @@ def _write(run: Run, source: Source, out: Artifact) -> None:
         if not rows.subject_id.isin(persons.index).any()
     }
 
-    if built_in := [task.name for task in study.tasks if not task.labels]:
+    if built_in := {task.name: tasks.BUILT_IN[task.name] for task in study.tasks if not task.labels}:
         found = _stays(run, source)
         eligible = cohort.eligible(found, study.cohort.admissions)
         end = _end_of_data(study, found)
-        if pd.notna(end) and "readmission" in built_in:
+        if pd.notna(end):
             run.terminal.say(f"  the data ends on {end:%Y-%m-%d} (data.end)")
-        labelled |= {name: tasks.BUILT_IN[name](eligible, end) for name in built_in}
-        if found.empty:
-            reasons |= dict.fromkeys(built_in, "no visit matches cohort.inpatient")
-        elif "icu" in built_in and found.icu_start.isna().all():
-            reasons["icu"] = "no stay has care that matches cohort.icu (`ehrshift init` lists the candidates)"
+        for name, outcome in built_in.items():
+            labelled[name] = outcome.label(eligible, end)
+            if reason := "no visit matches cohort.inpatient" if found.empty else outcome.why_not(found):
+                reasons[name] = reason
 
     rows = pd.concat([cohort.rows(task.name, labelled[task.name]) for task in study.tasks], ignore_index=True)
     years = pd.concat(cohort.years_found)
@@ -109,5 +109,5 @@ def _end_of_data(study: Study, found: pd.DataFrame) -> pd.Timestamp | None:
     if study.data.end:
         return pd.Timestamp(study.data.end)
     # One mistyped discharge, far past the last admission, must not pass for the end.
-    plausible = found.discharge[found.discharge <= found.admission.max() + 90 * tasks.DAY]
-    return None if study.data.year_offsets else tasks.day(plausible).max()
+    plausible = found.discharge[found.discharge <= found.admission.max() + 90 * DAY]
+    return None if study.data.year_offsets else day(plausible).max()

@@ -9,11 +9,11 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from ..data import omop, profile, tasks
+from ..data import omop, profile
 from ..data.calendar import SHIFTED, Calendar, look_shifted
 from ..data.events import read_persons
 from ..data.files import SUFFIX, list_files
-from ..data.settings import BUILT_IN_TASKS, Task
+from ..data.tasks import BUILT_IN, Task, read_labels
 from ..data.years import Years
 from ..errors import InputError
 from ..store import Place
@@ -59,7 +59,7 @@ def survey(run: Run) -> Profile:
 
     stays = pd.concat(source.events.shard(n, "stays.parquet").read_frame() for n in range(source.shards))
     custom = [task for task in study.tasks if task.labels] or _label_files(study)
-    chosen = (*(Task(name) for name in BUILT_IN_TASKS if len(stays)), *custom)
+    chosen = (*(Task(name) for name in BUILT_IN if len(stays)), *custom)
     if not chosen:
         raise InputError(
             f"{data.path} has no admissions under {', '.join(inpatient)}, and no label file in labels/ or tasks/. Add "
@@ -67,7 +67,7 @@ def survey(run: Run) -> Profile:
         )
     rows = stays.rename(columns={"admission": "prediction_time"})
     if stays.empty:
-        rows = pd.concat(tasks.read_labels(task, data.notation) for task in custom)
+        rows = pd.concat(read_labels(task, data.notation) for task in custom)
     calendar = Calendar()
     if data.year_offsets:
         calendar = Calendar.read(Place.of(data.year_offsets), read_persons(source.events), data.notation)
@@ -98,7 +98,7 @@ def _label_files(study: Study) -> list[Task]:
     paths = [PurePosixPath(file.name).parts for file in list_files(root, "data.path") if SUFFIX.search(file.name)]
     found = {SUFFIX.sub("", parts[1]): "/".join(parts[:2]) for parts in paths if parts[0] in ("labels", "tasks")}
     return [
-        Task(f"{name}_labels" if name in (*BUILT_IN_TASKS, "all") else name, (root / path).uri)
+        Task(f"{name}_labels" if name in (*BUILT_IN, "all") else name, (root / path).uri)
         for name, path in found.items()
     ]
 

@@ -12,7 +12,7 @@ from ..data.settings import listed
 from ..train.catalogue import ENCODERS, HEADS
 from ..train.grids import Share
 
-_SECTIONS = [(name, part.grid, part.grid()) for name, part in (*ENCODERS.items(), *HEADS.items())]
+_SECTIONS = [(name, part.grid, part.grid()) for name, part in (ENCODERS | HEADS).items()]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
+from ..data.cohort import enough
 from ..data.counts import Counts
 from ..data.years import Span
 from ..store import Artifact
@@ -15,8 +16,6 @@ from ..train.catalogue import HEADS
 from ..train.heads import Point, search
 from ..train.outputs import Outputs
 from ..train.saved import Report, apply
-
-MIN_CLASS_ROWS = 10
 
 
 class Trial(Protocol):
@@ -85,7 +84,7 @@ class Probe:
             for group in self.groups:
                 test = (rows.test & group.holds(rows.year)).to_numpy()
                 scores = (np.nan, np.nan)
-                if min(y[test].sum(), (~y[test]).sum()) >= MIN_CLASS_ROWS:
+                if enough(y[test]):
                     scores = logistic.log_loss(logits[test], y[test]), roc_auc_score(y[test], logits[test])
                 results.append((task, str(group), *scores))
         (self.out / "scores.parquet").write_table(pd.DataFrame(results, columns=["task", "years", "log_loss", "auroc"]))
