@@ -19,6 +19,7 @@ from .data.export import find_export
 from .data.files import estimate_rows, list_files
 from .data.simulator.settings import Simulation
 from .errors import InputError, RunError
+from .eval.names import oracle_of
 from .eval.tables import to_csv
 from .stages import graph
 from .stages.run import Run
@@ -77,9 +78,8 @@ def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[st
     target, terminal = Place.of(out), Terminal(quiet)
     if target.exists():
         raise InputError(f"--out: {target} exists already. Remove it, or name another file.")
-    settings = studies.build(
-        {"data": {"path": data}, "years": {"id": 1000, "ood": 1001}}, overrides
-    )  # years come later
+    years = {"id": 1000, "ood": 1001}  # a study needs some, and the profile chooses the real ones
+    settings = studies.build({"data": {"path": data}, "years": years}, overrides)
     with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small(settings)) as this:
         text = starter.compose(starter.survey(this), settings, target.uri.rpartition("/")[0])
     target.write_bytes(text.encode())
@@ -237,7 +237,8 @@ def _summarise(this: Run, timings: pd.DataFrame) -> Result:
     result = Result(this.out.uri, timings, this.notes, metrics)
     if result.metrics is not None:
         groups = [str(group) for group in this.study.years.groups]
-        shown = result.metrics.query("metric == 'auroc' and years in @groups and not model.str.endswith('_oracle')")
+        shown = result.metrics.query("metric == 'auroc' and years in @groups")
+        shown = shown[shown.model.map(oracle_of).isna()]
         text = [
             f"{r.estimate:.3f} ({r.lower:.2f}-{r.upper:.2f})" if pd.notna(r.estimate) else "too few"
             for r in shown.itertuples()

@@ -56,12 +56,21 @@ class Ontology:
         return cls(names, closure), codes.intersection(codes[:0].append(covered))
 
     def write(self, place: Place) -> None:
-        place.write_table(pa.table({"name": pa.array(self.names, pa.string()), "nodes": as_lists(self.nodes)}))
+        write_graph(place, self.names, "nodes", self.nodes)
 
     @classmethod
     def read(cls, place: Place) -> "Ontology":
-        table = place.read_table()
-        return cls(pd.Index(table["name"].to_pandas()), from_lists(table["nodes"], table.num_rows))
+        return cls(*read_graph(place, "nodes"))
+
+
+def write_graph(place: Place, names: pd.Index, column: str, links: sparse.csr_array) -> None:
+    """A row for each name, with the rows that it links to."""
+    place.write_table(pa.table({"name": pa.array(names, pa.string()), column: as_lists(links)}))
+
+
+def read_graph(place: Place, column: str) -> tuple[pd.Index, sparse.csr_array]:
+    table = place.read_table()
+    return pd.Index(table["name"].to_pandas()), from_lists(table[column], table.num_rows)
 
 
 def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
 from ..errors import InputError
 from ..store import Artifact, Place
 from . import settings as limits
 from .events import ALWAYS
-from .ontology import Ontology, as_lists, from_lists, incidence
+from .ontology import Ontology, incidence, read_graph, write_graph
 from .tokens import DAY, STATE, Tokens, code_of, micros
 
 _NOT_IN_PAPER = f"(?i)^(?:OBSERVATION|GENDER|SEX|RACE|ETHNICITY)/|{STATE}"
@@ -71,12 +70,11 @@ class Vocabulary:
         return _restrict(*expand(tokens, ontology), self.names)
 
     def write(self, place: Place) -> None:
-        place.write_table(pa.table({"name": pa.array(self.names, pa.string()), "parents": as_lists(self.parents)}))
+        write_graph(place, self.names, "parents", self.parents)
 
     @classmethod
     def read(cls, place: Place) -> "Vocabulary":
-        table = place.read_table()
-        return cls(pd.Index(table["name"].to_pandas()), from_lists(table["parents"], table.num_rows))
+        return cls(*read_graph(place, "parents"))
 
 
 def _restrict(nodes: sparse.csr_array, names: pd.Index, wanted: pd.Index) -> sparse.csr_array:

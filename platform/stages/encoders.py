@@ -99,8 +99,7 @@ def untrained(run: Run, trial: Training) -> Training:
 
 def build_encoders(run: Run, source: Source, features: Features, reused: Mapping[str, Artifact]) -> dict[str, Encoder]:
     """By architecture. One is absent where no model needs it, or the data cannot carry it."""
-    models = [MODELS[name] for name in run.study.models]
-    wanted = {m.encoder: None for m in models if m.encoder and (m.head or run.study.ete.start == "pretrained")}
+    wanted = run.study.pretrained
     searches = _pretrain(run, features, [name for name in wanted if name not in reused])
     encoders = {name: Encoder(search.winner, features, search) for name, search in searches.items()}
     for name, model in reused.items():
@@ -131,7 +130,7 @@ def _pretrain(run: Run, features: Features, architectures: list[str]) -> dict[st
 
     searches = {}
     for architecture in architectures:
-        grid, split = getattr(study.grids, architecture), (points[~held_out], points[held_out])
+        grid, split = study.grids[architecture], (points[~held_out], points[held_out])
         trials = grid_trials(run, architecture, grid, features.timelines, split, study.pretraining)
         searches[architecture] = Search(f"clmbr_{architecture}", "", "pretraining", str(study.years.id), grid, trials)
     for workers in sorted({study.resources.workers_of(name) for name in searches}):

@@ -111,19 +111,11 @@ def planned_stages(timings: pd.DataFrame, until: str) -> pd.DataFrame:
 
 def planned_trials(run: Run) -> pd.DataFrame:
     """The grid points of each model. Tasks and years that turn out to have too few rows are skipped later."""
-    study, counted = run.study, {}
+    study = run.study
+    planned = [(f"clmbr_{name}", name, 1) for name in study.pretrained if name not in study.pretraining.reuse]
     for name in study.models:
         model = MODELS[name]
-        if (
-            model.encoder
-            and (model.head or study.ete.start == "pretrained")
-            and model.encoder not in study.pretraining.reuse
-        ):
-            counted[f"clmbr_{model.encoder}"] = (len(grids.points(getattr(study.grids, model.encoder))), 1)
         years = sum(len(group.each()) for group in study.years.ood) if model.oracle_of else 1
-        counted[name] = (
-            len(grids.points(getattr(study.grids, model.head or model.encoder or ""))),
-            len(study.tasks) * years,
-        )
-    rows = [(name, points, fits, points * fits) for name, (points, fits) in counted.items()]
+        planned.append((name, model.head or model.encoder or "", len(study.tasks) * years))
+    rows = [(name, size := len(grids.points(study.grids[part])), fits, size * fits) for name, part, fits in planned]
     return pd.DataFrame(rows, columns=["model", "grid", "fits", "trials"])

@@ -96,7 +96,7 @@ def _end_to_end(
     for name in run.study.models:
         if not (architecture := MODELS[name].encoder) or MODELS[name].head:
             continue
-        grid, made, start = getattr(run.study.grids, architecture), features, None
+        grid, made, start = run.study.grids[architecture], features, None
         if pretrained:
             if architecture not in encoders:
                 run.note(f"{name} is skipped: ete.start is pretrained, and there is no pretrained {architecture}.")
@@ -139,7 +139,7 @@ def _oracle_years(run: Run, rows: Rows, own: pd.DataFrame) -> list[Span]:
 
 def _head(run: Run, name: str, task: str, own: pd.DataFrame, inputs: Counts | Outputs, span: Span) -> Search:
     head = MODELS[name].head or ""
-    grid = getattr(run.study.grids, head)
+    grid = run.study.grids[head]
     settings = {
         "labels": own.label.to_numpy(),
         "train": learnable(own, span, "train"),

@@ -65,7 +65,9 @@ def probe(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> 
         if not trial.out.facts["failure"]:
             # As in the paper, the grid's encoders all get the winner's C. The others are rivals, and get their own.
             lr = {
-                task: [fits[task][heads[name]].searches[0].settings] if kind == "grid" else grids.points(study.grids.lr)
+                task: [fits[task][heads[name]].searches[0].settings]
+                if kind == "grid"
+                else grids.points(study.grids["lr"])
                 for task in points
             }
             out = run.store.artifact("probe", 1, network=trial.out, rows=points, grids=lr, groups=study.years.groups)

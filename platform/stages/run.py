@@ -1,5 +1,6 @@
 """One run of a study: what every stage is given, and the one way in which a stage gets work done."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from ..tracking import Tracker
 from ..tune.trials import Trial
 
 T = TypeVar("T")
+Wanted = Mapping[Artifact, pd.DataFrame]  # each artifact's points
 
 
 class Pending(Exception):
@@ -31,9 +33,7 @@ class Run:
     dry: bool = False
     worked: bool = False  # whether the present stage has found anything missing
     notes: list[str] = field(default_factory=list)
-    results: dict[str, Artifact] = field(
-        default_factory=dict
-    )  # a path in the results folder -> the artifact that has it
+    results: dict[str, Artifact] = field(default_factory=dict)  # by path in the results folder
 
     @property
     def store(self) -> Store:
@@ -70,9 +70,7 @@ class Run:
     def fill(
         self,
         title: str,
-        writers: Sequence[
-            tuple[Callable[[int, Mapping[Artifact, pd.DataFrame]], None], Mapping[Artifact, pd.DataFrame]]
-        ],
+        writers: Sequence[tuple[Callable[[int, Wanted], None], Wanted]],
         shards: int,
         neural: bool = False,
     ) -> None:
@@ -84,7 +82,7 @@ class Run:
             for shard in range(shards):
                 if here := {out: points[shard] for out, points in parts.items() if len(points[shard])}:
                     jobs.append((write, shard, here))
-        self.map_shards(title, _call, jobs, neural)
+        self.map_shards(title, operator.call, jobs, neural)
         for out in made:
             out.commit(shards=shards)
 
@@ -110,7 +108,3 @@ class Run:
                         arrived(todo[number].out)
 
                 self.backend.run_trials(todo, workers, neural, finished)
-
-
-def _call(function: Callable[..., None], *arguments: object) -> None:
-    function(*arguments)
