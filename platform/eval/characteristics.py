@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..data.counts import MIN_PATIENTS
 from ..data.years import Span, Years
 from .metrics import Flags
 from .tables import Record
@@ -37,8 +38,10 @@ def subgroups(rows: pd.DataFrame) -> Levels:
     for attribute in ("age", "sex", "race", "ethnicity"):
         values = (bands if attribute == "age" else rows[attribute]).astype("str").fillna("unknown")
         counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        if len(counts) > MAX_LEVELS:
-            values = values.where(values.isin([*counts.index[: MAX_LEVELS - 1], "unknown"]), "all others")
+        if attribute != "age":  # the report names each level, and rare text could point to a person
+            named = counts.index[rows["subject_id"].groupby(values).nunique()[counts.index] >= MIN_PATIENTS]
+            named = named[: MAX_LEVELS - (len(counts) > MAX_LEVELS)]
+            values = values.where(values.isin([*named, "unknown"]), "all others")
         order = [*(AGE_BANDS if attribute == "age" else counts.index.drop("unknown", errors="ignore")), "all others"]
         masks = {(attribute, level): (values == level).to_numpy() for level in [*order, "unknown"]}
         present = {key: mask for key, mask in masks.items() if mask.any()}

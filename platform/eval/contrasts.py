@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import stdtr
 
 from ..data.years import Years
-from ..train.catalogue import MODELS
+from ..train.catalogue import ENCODERS, HEADS, MODELS
 from .bootstrap import Scores, interval
 from .metrics import BETTER, METRICS, Floats
 from .names import oracle_of
@@ -17,16 +17,15 @@ from .tables import Record
 
 ALPHA = 0.05
 PRIMARY_METRICS = ("auroc", "auprc", "ace")
-PRIMARY_PAIRS = (
-    ("clmbr_gru_lr", "count_lr"),
-    ("clmbr_transformer_lr", "count_lr"),
-    ("clmbr_gru_lr", "ete_gru"),
-    ("clmbr_transformer_lr", "ete_transformer"),
-    ("clmbr_gru_lr", "clmbr_transformer_lr"),
-    ("clmbr_gru_gbm", "count_gbm"),
-    ("clmbr_transformer_gbm", "count_gbm"),
-    ("clmbr_gru_gbm", "clmbr_transformer_gbm"),
-)
+PRIMARY_PAIRS = [
+    pair
+    for head in HEADS
+    for pair in (
+        *((f"clmbr_{encoder}_{head}", f"count_{head}") for encoder in ENCODERS),
+        *((f"clmbr_{encoder}_{head}", f"ete_{encoder}") for encoder in ENCODERS if head == "lr"),
+        *combinations((f"clmbr_{encoder}_{head}" for encoder in ENCODERS), 2),
+    )
+]
 
 ScoresByYears = Mapping[str, Mapping[str, Scores]]  # years → model → scores
 

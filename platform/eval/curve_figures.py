@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
+from scipy import stats
 
+from ..train.catalogue import ENCODERS
 from .drawing import GUIDE, Chart, Panel, Series
 from .figures import BASELINES
 from .metrics import Floats
-from .names import ENCODER_TITLES, LOOKS, Look, in_order, model_title, task_title
+from .names import Look, in_order, looks, model_title, task_title
 from .results import HIDDEN, Exhibit, Results, count, listing, number, p_value, share, where
 
 
@@ -109,16 +110,16 @@ def correlation(x: Floats, y: Floats) -> tuple[float, float]:
     """Pearson's r and its p value; NaN unless there are three points and both coordinates vary."""
     if len(x) < 3 or not np.ptp(x) or not np.ptp(y):
         return np.nan, np.nan
-    r, freedom = np.corrcoef(x, y)[0, 1], len(x) - 2
-    return float(r), float(2 * stdtr(freedom, -abs(r) * np.sqrt(freedom / max(1 - r * r, 1e-16))))
+    r, p = stats.pearsonr(x, y)
+    return float(r), float(p)
 
 
 def regression_band(x: Floats, y: Floats, at: Floats) -> tuple[Floats, tuple[Floats, Floats]]:
     """The least-squares line at `at`, and the 95% confidence band of its mean."""
-    line = np.polynomial.Polynomial.fit(x, y, 1)
-    variance = ((y - line(x)) ** 2).sum() / (len(x) - 2)
-    half = stdtrit(len(x) - 2, 0.975) * np.sqrt(variance / len(x) * (1 + (at - x.mean()) ** 2 / x.var()))
-    return line(at), (line(at) - half, line(at) + half)
+    fit = stats.linregress(x, y)
+    line, half = fit.intercept + fit.slope * at, stats.t.ppf(0.975, len(x) - 2) * fit.stderr
+    half *= np.hypot(x.std(), at - x.mean())
+    return line, (line - half, line + half)
 
 
 _PROBE_CELLS: dict[str, Callable[[Any], str]] = {
@@ -131,16 +132,17 @@ _PROBE_CELLS: dict[str, Callable[[Any], str]] = {
 def pretraining_loss(results: Results) -> Iterator[Exhibit]:
     def panel(part: pd.DataFrame) -> Panel:
         model = f"clmbr_{part['encoder'].iloc[0]}_lr"
-        x, y = _columns(part, "pretraining_loss", "log_loss")
-        series = [Series(model_title(model), LOOKS[model], x, y)]
+        look, (x, y) = looks([model])[model], _columns(part, "pretraining_loss", "log_loss")
+        series = [Series(model_title(model), look, x, y)]
         r, _ = correlation(x, y)
         if np.isnan(r):
             return Panel("", series)
         at = np.linspace(x.min(), x.max(), 20)
-        line = Series("", replace(LOOKS[model], marker=""), at, *regression_band(x, y, at), joined=True, band=True)
+        line = Series("", replace(look, marker=""), at, *regression_band(x, y, at), joined=True, band=True)
         return Panel(f", r = {number(r, 2)}", [*series, line])
 
-    for encoder, title in ENCODER_TITLES.items():
+    for encoder, architecture in ENCODERS.items():
+        title = architecture.title
         table = where(results["probes"], kind="grid", encoder=encoder, task=results.tasks)
         if len(table) == 0 or len(table := table.dropna(subset=["pretraining_loss", "log_loss"])) == 0:
             continue
@@ -178,7 +180,8 @@ def pretraining_size(results: Results) -> Iterator[Exhibit]:
 
     def panel(part: pd.DataFrame) -> Panel:
         curves = {f"clmbr_{encoder}_lr": _columns(each, "place", "auroc") for encoder, each in part.groupby("encoder")}
-        return Panel("", [Series(model_title(m), LOOKS[m], *xy, joined=True) for m, xy in curves.items()], ticks)
+        series = [Series(model_title(model), looks(curves)[model], *xy, joined=True) for model, xy in curves.items()]
+        return Panel("", series, ticks)
 
     cells = {"Pretraining patients": lambda row: count(row.pretraining_patients)} | _PROBE_CELLS
     yield Exhibit(

@@ -10,8 +10,12 @@ import pandas as pd
 
 from ..data.years import Span
 from .suppression import Ledger
+from .tables import COLUMNS, FOLLOW_UPS
 
-ROW_COLUMNS = {"subject_id", "person_id", "prediction_time"}  # a table with any of them lists patients
+# Only the tables that the rules below were written for can leave.
+KNOWN = {*COLUMNS, *FOLLOW_UPS, "attrition", "accounting", "availability", "suspects", "trials", "probes", "notes"}
+# At full precision, an AUROC is a fraction over events × others, and a quartile is one patient's age to the hour.
+DIGITS = {"observed": 3, "auroc": 3, "age_median": 0, "age_q1": 0, "age_q3": 0}
 
 Cell = tuple[str, str, str, str]  # task, years, attribute, level
 EVERYONE, TEST = ("all", "all"), ("split", "test")
@@ -22,11 +26,12 @@ COUNTED = ("characteristics", "metrics", "subgroups")
 
 def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.DataFrame]:
     """The tables without patients' rows, small counts, or the counts and shares that would give those away."""
-    shown = {name: table.reset_index(drop=True) for name, table in tables.items() if not ROW_COLUMNS & set(table)}
+    shown = {name: table.reset_index(drop=True) for name, table in tables.items() if name in KNOWN}
     if len(shown.get("code_changes", ())):
         shown["code_changes"] = _code_changes(shown["code_changes"], min_cell)
     if min_cell <= 1:
         return shown
+    shown = {name: table.round(DIGITS) if len(table) else table for name, table in shown.items()}
     filled = {name: table for name, table in shown.items() if len(table)}
     cells = {name: _cells(name, table) for name, table in filled.items() if name in COUNTED}
 
@@ -44,6 +49,7 @@ def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.Da
         # Patients stand in for rows when most have one; and the rows beyond their number belong to a few of them.
         few = _small(min_cell, table["patients"], table["rows"] - table["patients"])
         table = _hide(_hide(table, rows | few, "patients"), events, "events")
+        table = _hide(table, rows | events, "observed")  # a small enough denominator shows through any rounding
         shown[name] = _hide(table, rows, "rows", "age_median", "age_q1", "age_q3")
     for name, column in (("attrition", "removed"), ("attrition", "left"), ("accounting", "rows")):
         if name in filled:
@@ -90,14 +96,14 @@ def _cells(name: str, table: pd.DataFrame) -> list[Cell]:
 
 
 def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame], cells: Mapping[str, Sequence[Cell]]) -> None:
-    counts: dict[Cell, tuple[int, int]] = {}
+    counts: dict[Cell, list[int]] = {}
     for name, keys in cells.items():
-        counts.update(zip(keys, zip(tables[name]["rows"], tables[name]["events"], strict=True), strict=True))
+        counts.update(zip(keys, tables[name][["rows", "events", "patients"]].to_numpy().tolist(), strict=True))
     levels: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
-    for cell, (rows, events) in counts.items():
+    for cell, (rows, events, patients) in counts.items():
         levels[cell[:3]].append(cell)
         for kind, count in zip(CLASSES, (rows, events, rows - events), strict=True):
-            ledger.add((cell, kind), count, needed=cell[2:] in (EVERYONE, TEST))
+            ledger.add((cell, kind), count, patients=patients, needed=cell[2:] in (EVERYONE, TEST))
         ledger.tie((cell, "rows"), [(cell, "events"), (cell, "others")])
 
     sums: list[tuple[Cell, list[Cell]]] = []
@@ -217,8 +223,7 @@ def _decisions(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
 
 
 def _reclassification(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
-    rest = table["rows"] - table["to_right"] - table["to_wrong"]
-    few = {column: _small(min_cell, table[column], rest) for column in ("to_right", "to_wrong")}
-    for column, where in few.items():
-        table = _hide(table, where, column, f"share_{column}")
-    return table
+    """The two counts go together, since the two models' decision curves give their difference."""
+    right, wrong = table["to_right"], table["to_wrong"]
+    few = _small(min_cell, right, wrong, table["rows"] - right - wrong)
+    return _hide(table, few, "to_right", "to_wrong", "share_to_right", "share_to_wrong")

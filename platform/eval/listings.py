@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from .names import ENCODER_TITLES, model_title, task_title
+from ..train.catalogue import ENCODERS
+from .names import model_title, task_title
 from .results import HIDDEN, NO_NUMBER, Results, count, listing, number, share, where
 
 _PATH = re.compile(r"(?<![\w/])(?:\w+://+|[A-Za-z]:\\|~?/)[^\s/\\]+(?:[/\\][^\s,;'\"]*)+")
@@ -85,8 +86,8 @@ def selection(results: Results) -> dict[str, pd.DataFrame]:
     trials = trials.fillna({"edge": "", "note": "", "task": "", "settings": ""})
 
     def model(row: Any) -> str:
-        encoder = ENCODER_TITLES.get(row.model.removeprefix("clmbr_"))
-        return f"CLMBR-{encoder} encoder" if encoder else model_title(row.model)
+        encoder = ENCODERS.get(row.model.removeprefix("clmbr_"))
+        return f"CLMBR-{encoder.title} encoder" if encoder else model_title(row.model)
 
     def table(rows: pd.DataFrame, **cells: Any) -> pd.DataFrame:
         return listing(rows, Model=model, Task=lambda row: task_title(row.task), Years=lambda row: row.years, **cells)

@@ -11,7 +11,6 @@ TASK_TITLES = {
     "readmission": "30-day readmission",
     "icu": "ICU admission",
 }
-ENCODER_TITLES = {"gru": "GRU", "transformer": "transformer"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def in_order(models: Iterable[str]) -> list[str]:
 
 
 def looks(models: Iterable[str]) -> dict[str, Look]:
-    """A user's own models take the looks that the catalogue's leave free."""
+    """Models without a look of their own take those that the others leave free."""
     ordered = in_order(models)
     spare = [look for model, look in LOOKS.items() if model not in ordered] or [Look("#882255", "<", "--")]
     own = [model for model in ordered if model not in LOOKS]

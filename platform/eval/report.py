@@ -9,7 +9,7 @@ import jinja2
 import pandas as pd
 
 from ..data.years import Span
-from ..train.catalogue import MODELS
+from ..train.catalogue import ENCODERS, HEADS, MODELS
 from . import curve_figures, figures, findings, follow_ups, listings
 from .bootstrap import MIN_CLASS
 from .disclosure import public
@@ -62,6 +62,8 @@ def render(
         without_paths=listings.without_paths,
         base64=lambda image: base64.b64encode(image).decode(),
         cell=lambda value: count(None if 0 < value < settings.min_cell else value),
+        # The exact total would give away a hidden count of the accounting table.
+        roughly=lambda value: count(None if value < settings.min_cell else float(f"{value:.2g}")),
     )
     trials = results["trials"]
     page = environment.get_template("report.html").render(
@@ -73,6 +75,7 @@ def render(
         tasks=results.tasks,
         models=list(results.looks),
         catalogue=[MODELS[model] for model in results.looks if model in MODELS],
+        parts={**ENCODERS, **HEADS},
         summary=findings.summary(results),
         findings=findings.findings(results),
         primary_tests=findings.primary_tests(results),

@@ -1,6 +1,7 @@
 """Which counts to hide so that no small one is shown, or follows from a sum by subtraction."""
 
 from collections.abc import Hashable, Iterable
+from math import inf
 
 AVOID = 10**12  # added to the cost of hiding a count that readers need more than its neighbours
 
@@ -11,11 +12,13 @@ class Ledger:
     def __init__(self, min_cell: int) -> None:
         self.min_cell = min_cell
         self.counts: dict[Hashable, int] = {}
+        self.sizes: dict[Hashable, int] = {}  # the most patients that a count can stand for
         self.costs: dict[Hashable, int] = {}
         self.sums: list[tuple[Hashable, list[Hashable]]] = []
 
-    def add(self, key: Hashable, count: int, *, needed: bool = False) -> None:
+    def add(self, key: Hashable, count: int, *, patients: float = inf, needed: bool = False) -> None:
         self.counts[key] = int(count)
+        self.sizes[key] = int(min(count, patients))
         self.costs[key] = int(count) + AVOID * needed
 
     def tie(self, total: Hashable, parts: Iterable[Hashable]) -> None:
@@ -34,7 +37,7 @@ class Ledger:
 
     def hidden(self) -> set[Hashable]:
         """The small counts, and then the cheapest others until no sum gives a hidden count or a small total away."""
-        hidden = {key for key, count in self.counts.items() if self.small(count)}
+        hidden = {key for key, size in self.sizes.items() if self.small(size)}
         before = -1
         while before < len(hidden):
             before = len(hidden)
@@ -43,7 +46,7 @@ class Ledger:
                 if total in hidden:
                     exposed = not unknown
                 else:
-                    exposed = len(unknown) == 1 or self.small(sum(self.counts[part] for part in unknown))
+                    exposed = len(unknown) == 1 or self.small(sum(self.sizes[part] for part in unknown))
                 if exposed:
                     shown = [key for key in (*parts, total) if key not in hidden and self.counts[key]]
                     hidden.add(min(shown, key=self.costs.__getitem__))

@@ -18,7 +18,7 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
     study = run.study
     files = list_files(file, "predictions") if file.exists() else []
     settings = [study.years, study.seed, study.bootstrap, study.data.notation, horizon, catalogue.recipe()]
-    out = run.store.artifact("evaluation", 1, files=files, settings=settings)
+    out = run.store.artifact("evaluation", 2, files=files, settings=settings)
     if run.missing(out):
         _write(run, out, file, horizon)
     for text in (out / "notes.json").read_json():
@@ -27,7 +27,7 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
 
     plain = study.plain()
     described = {key: plain[key] for key in ("name", "years", "seed", "bootstrap", "report")}
-    page = run.store.artifact("report", 1, inputs=[out], study=described, notes=run.notes)
+    page = run.store.artifact("report", 2, inputs=[out], study=described, notes=run.notes)
     if run.missing(page):
         write_page(run, page, read_tables(out), described, {"synthetic": False, "fingerprint": digest(files)}, {})
     run.results |= dict.fromkeys(page.facts["files"], page)

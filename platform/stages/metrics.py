@@ -55,7 +55,7 @@ def _task(run: Run, rows: Rows, task: str, fits: Fits) -> Artifact:
     }
     out = run.store.artifact(
         "metrics",
-        1,
+        2,
         rows=content(own),
         fits={name: fit.artifacts for name, fit in fits[task].items()},
         settings=[settings, study.years, catalogue.recipe()],

@@ -33,7 +33,7 @@ def write_report(run: Run, source: Source, features: Features, measured: Artifac
     del study["resources"]
     cohort, predictions = run.results["attrition.csv"], run.results["trials.csv"]
     inputs = [measured, cohort, predictions, features.audits]
-    out = run.store.artifact("report", 1, inputs=inputs, study=study, provenance=origin, notes=run.notes)
+    out = run.store.artifact("report", 2, inputs=inputs, study=study, provenance=origin, notes=run.notes)
     if run.missing(out):
         moves = source.table("moves").set_index("rule").events.reindex(list(MOVES), fill_value=0)
         suspects = [

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from eval.made_up import cohort, results, run_tables
-from pandas.testing import assert_frame_equal
+from pandas.testing import assert_frame_equal, assert_series_equal
 
 from ehrshift.data.years import Span
 from ehrshift.eval.disclosure import public
@@ -24,7 +24,7 @@ def small(values):
 def both(request):
     rows, logits = cohort(request.param, ("count_lr", "clmbr_gru_lr"), base=-2)
     exact = results(rows, logits, replicates=2) | run_tables(size=request.param)
-    return exact, public(exact | {"cohort": rows}, 11)
+    return exact, public(exact | {"cohort": rows, "unforeseen": pd.DataFrame({"stays": [3]})}, 11)
 
 
 def test_no_table_lists_patients_or_shows_a_small_count(both):
@@ -68,6 +68,45 @@ def test_curves_give_no_small_count_away(both):
         assert curve["predicted"] @ curve["rows"] == pytest.approx(before["predicted"] @ before["rows"])
     moves = shown["reclassification"]
     assert (moves["share_to_wrong"].isna() == moves["to_wrong"].isna()).all()
+
+
+def test_reclassification_cannot_be_had_from_the_decision_curves(both):
+    exact, shown = both
+    keys = ["years", "threshold"]
+    right = exact["decisions"].assign(right=lambda table: table.true_positives - table.false_positives)
+    right = right.pivot_table("right", keys, "model").reindex(columns=["clmbr_gru_lr", "count_lr"])
+    moves = exact["reclassification"].set_index(keys)
+    assert all(moves.to_right - moves.to_wrong == (right.clmbr_gru_lr - right.count_lr)[moves.index])
+    assert (shown["reclassification"].to_right.isna() == shown["reclassification"].to_wrong.isna()).all()
+
+
+def test_no_number_is_exact_enough_to_give_a_count_or_an_age_away(both):
+    exact, shown = both
+    for name in ("metrics", "subgroups"):
+        assert shown[name].observed[shown[name].events.isna()].isna().all()
+    for name, column in (("decay", "observed"), ("comparisons", "observed"), ("probes", "auroc")):
+        assert_series_equal(shown[name][column], exact[name][column].round(3))
+    assert (shown["characteristics"][["age_q1", "age_median", "age_q3"]].dropna() % 1 == 0).all(axis=None)
+
+
+def test_many_rows_of_a_few_patients_are_a_small_count():
+    rows, logits = cohort(6000)
+    few = rows.year == 2015
+    rows.loc[few, "subject_id"] = rows.split[few].map({"train": 1, "validation": 2, "test": 3})
+    shown = public(results(rows, logits, replicates=2), 11)
+    for name in ("characteristics", "metrics"):
+        year = shown[name].query("years == '2015'")
+        assert year.filter(regex="^(rows|events|patients|age_)").fillna(0).eq(0).all(axis=None)
+    everyone = shown["characteristics"].query("attribute == 'all' and '2013' <= years <= '2016'")
+    assert everyone.rows.isna().sum() == 2, "and it is not the group less the other years"
+
+
+def test_the_text_of_a_rare_level_is_in_no_table():
+    rows, logits = cohort(3000)
+    rows.loc[:39, ["subject_id", "race"]] = 5, "as told by Jo Bloggs"
+    levels = results(rows, logits, replicates=2)["characteristics"].query("attribute == 'race'").groupby("level")
+    assert set(levels.groups) == {"White", "Black", "Asian", "all others", "unknown"}
+    assert levels.get_group("all others").query("period == 'group'").rows.sum() == 40
 
 
 def test_a_small_removal_is_hidden_with_another():

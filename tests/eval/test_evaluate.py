@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from ehrshift.data.years import Span, Years
 from ehrshift.eval import bootstrap
-from ehrshift.eval.contrasts import holm
+from ehrshift.eval.contrasts import PRIMARY_PAIRS, holm
 from ehrshift.eval.evaluate import combine
 
 MODELS = ("count_lr", "clmbr_gru_lr", "clmbr_transformer_lr", "count_lr_oracle")
@@ -59,6 +59,13 @@ def test_holm_runs_over_all_tasks(drifted):
     decay = combine([drifted[2], results(*cohort(4000, task="icu"), single_years=False)])["decay"]
     assert decay["p_holm"].min() == pytest.approx(decay.query("primary")["p"].min() * (3 + 1) * 3)
     assert (decay["p_holm"].notna() == decay["primary"]).all()
+
+
+def test_the_planned_pairs_are_the_paper_s():
+    assert [" ".join(pair).replace("clmbr_", "") for pair in PRIMARY_PAIRS] == [
+        *("gru_lr count_lr", "transformer_lr count_lr", "gru_lr ete_gru", "transformer_lr ete_transformer"),
+        *("gru_lr transformer_lr", "gru_gbm count_gbm", "transformer_gbm count_gbm", "gru_gbm transformer_gbm"),
+    ]
 
 
 def test_row_order_and_the_size_of_jobs_change_nothing(drifted, monkeypatch):

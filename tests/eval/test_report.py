@@ -15,7 +15,7 @@ from ehrshift.eval.report import render
 from ehrshift.eval.settings import ReportSettings
 from ehrshift.train.catalogue import MODELS
 
-PROVENANCE = {"synthetic": True, "format": "OMOP", "patients": 6000, "events": 10**6, "ontology_coverage": 0.9}
+PROVENANCE = {"synthetic": True, "format": "OMOP", "patients": 6000, "events": 1_234_567, "ontology_coverage": 0.9}
 
 
 def rendered(tables, described, provenance=PROVENANCE):
@@ -59,6 +59,7 @@ def test_the_page_has_no_outside_link_path_id_or_small_count(full):
     assert not re.search(r"(src|href)=\"(?!#|data:)|<script|/secret|7000000\d{3}", page)
     assert not re.search(r"<td>([1-9]|10)( \(|</td>)", page.partition('id="section-pretraining"')[0])
     assert "<td>no end</td><td>*</td>" in page
+    assert "about 1,200,000 events" in page
 
 
 def test_the_methods_and_warnings_follow_the_study(full):
@@ -108,10 +109,8 @@ def test_no_numbers_at_all_still_give_a_page(size):
     assert not figures
 
 
-def test_each_model_has_a_colour_and_a_marker_of_its_own():
-    assert (
-        len({LOOKS[model].colour for model in MODELS}) == len({LOOKS[model].marker for model in MODELS}) == len(MODELS)
-    )
+def test_each_look_has_a_colour_and_a_marker_of_its_own():
+    assert len({look.colour for look in LOOKS.values()}) == len({look.marker for look in LOOKS.values()}) == len(LOOKS)
 
 
 def test_the_correlation_and_its_band_equal_scipy():
