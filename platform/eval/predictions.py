@@ -3,19 +3,23 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from scipy.special import logit as log_odds
 
-from ..data.files import Column, Schema, read_all
+from ..data.files import SUFFIX, Column, Schema, list_files, read_all
 from ..data.settings import Notation
+from ..data.values import MISSING
 from ..data.years import Years
 from ..errors import InputError
 from ..store import Place
 from .characteristics import SPLITS
 from .names import oracle_of
 
+TRAITS = ("sex", "race", "ethnicity")
 SCHEMA = Schema(
     {
         "subject_id": Column("text", ("subject_id", "person_id")),
@@ -25,7 +29,7 @@ SCHEMA = Schema(
         "label_time": Column("time"),
         **dict.fromkeys(("logit", "age"), Column("number")),
         **dict.fromkeys(("year", "label_year"), Column("integer")),
-        **dict.fromkeys(("task", "model", "split", "sex", "race", "ethnicity"), Column("text")),
+        **dict.fromkeys(("task", "model", "split", *TRAITS), Column("text")),
     },
     required=(("subject_id",), ("prediction_time",), ("label",), ("probability", "logit")),
 )
@@ -34,47 +38,21 @@ MEDS_SPLITS = {"tuning": "validation", "held_out": "test"}
 POINT = ["subject_id", "prediction_time"]
 LARGEST_LOGIT = 1000.0  # beyond that of any probability but 0 and 1, so the ranking is kept
 
+ROUNDING = 0.01  # how far a probability may lie from its logit's
+OLDEST = 150  # a median age beyond this is in another unit than years
+
 Task = tuple[pd.DataFrame, dict[str, np.ndarray]]  # rows, and each model's logits for them
 
 
-def read_predictions(file: Place, notation: Notation, years: Years, horizon: float | None) -> dict[str, Task]:
-    """The rows of the given years. `label_year` is NaN where neither the file nor a horizon tells it."""
+def read_predictions(
+    file: Place, notation: Notation, years: Years, horizon: float | None
+) -> tuple[dict[str, Task], list[str]]:
+    """The rows of the given years, and notes on them. `label_year` is NaN where nothing tells it."""
     if horizon is not None and not 0 <= horizon <= 36_500:
         raise InputError(f"--horizon: {horizon:g} is not a number of days from 0 to 36,500.")
-    if not file.exists():
-        raise InputError(f"{file} does not exist. Name a CSV or Parquet file of predictions, or a folder of them.")
-    rows = read_all(file, "predictions", SCHEMA, notation).to_pandas().dropna(how="all")
-    if rows.empty:
-        raise InputError(f"{file} holds no predictions.")
-
-    def refuse(bad: Any, column: str, problem: str) -> None:
-        if bad.any():
-            value = rows[column][bad].iloc[0]
-            said = "no value. Fill or remove the row" if pd.isna(value) else f"{str(value)[:80]!r} {problem}"
-            raise InputError(f"{file}, column {column}, data row {bad.idxmax() + 1}: {said}.")
-
+    rows = _read(file, notation)
     given = {column for column in rows if rows[column].notna().any()}
-    score = "logit" if "logit" in given else "probability"
-    for column in [*POINT, "label", score, *sorted(given & {*DEFAULTS, "year", "label_year", "label_time"})]:
-        refuse(rows[column].isna(), column, "")
-    refuse((rows.probability < 0) | (rows.probability > 1), "probability", "is outside 0 to 1. Give risks as shares")
-    refuse(rows.label_time < rows.prediction_time, "label_time", "is before the prediction_time. Correct it")
-    rows = rows.assign(**{column: value for column, value in DEFAULTS.items() if column not in given})
-    rows["split"] = rows.split.str.lower().replace(MEDS_SPLITS)
-    refuse(~rows.split.isin(SPLITS), "split", "is no split. Write train, validation or test")
-    again = rows.duplicated(["task", "model", *POINT])
-    refuse(again, "subject_id", "has a second prediction for that time. Remove it, or add a column task or model")
-
-    # Patients are drawn in the order of their ids, so numbers must sort as numbers to give a study's own draws.
-    ids = rows.subject_id
-    with suppress(ValueError, OverflowError):
-        ids = numbers if (numbers := ids.astype("int64")).nunique() == ids.nunique() else ids
-    rows = rows.assign(
-        subject_id=ids if ids.dtype.kind == "i" else pd.factorize(ids, sort=True)[0],
-        label=rows.label.astype(bool),
-        logit=np.clip(rows.logit if score == "logit" else log_odds(rows.probability), -LARGEST_LOGIT, LARGEST_LOGIT),
-    )
-    rows = _dated(rows, given, horizon)
+    rows = _dated(_checked(rows, given), given, horizon)
     used = rows[np.any([group.holds(rows.year) for group in years.groups], axis=0)]
     if not years.id.holds(used.year).any():
         raise InputError(
@@ -82,7 +60,64 @@ def read_predictions(file: Place, notation: Notation, years: Years, horizon: flo
         )
     if not (used.split == "test").any():
         raise InputError(f"{file}, column split: no row of these years is a test row. Without that column, all are.")
-    return dict(_tasks(file, used))
+    notes = {
+        "Some rows lie outside the given years, and are left out.": len(used) < len(rows),
+        f"The predictions have no split, so all are test rows. If a model was fitted on any in {years.id}, it looks "
+        "better there than it is, and seems to decay.": "split" not in given,
+    }
+    return dict(_tasks(file, used)), [note for note, applies in notes.items() if applies]
+
+
+def _read(place: Place, notation: Notation) -> pd.DataFrame:
+    """Indexed by file and row. A part's path can stand for its columns, as in `model=a/held_out/0.parquet`."""
+    files = [file for file in list_files(place, "predictions") if SUFFIX.search(file.name)]
+    parts = {}
+    for part in [file.place for file in files] or [place]:
+        rows = read_all(part, "predictions", SCHEMA, notation).to_pandas().dropna(how="all")
+        for step in SUFFIX.sub("", part.uri.removeprefix(place.uri)).split("/"):
+            column, _, value = step.rpartition("=")
+            if column in DEFAULTS or (not column and step.lower() in (*SPLITS, *MEDS_SPLITS)):
+                rows = rows.fillna({column or "split": unquote(value)})
+        parts[part.uri] = rows
+    if not any(map(len, parts.values())):
+        raise InputError(f"{place} holds no predictions.")
+    return pd.concat(parts)
+
+
+def _checked(rows: pd.DataFrame, given: set[str]) -> pd.DataFrame:
+    def refuse(bad: Any, column: str, problem: str = "") -> None:
+        if bad.any():
+            value, (file, row) = rows[column][bad].iloc[0], bad.idxmax()
+            said = "no value. Fill or remove the row" if pd.isna(value) else f"{str(value)[:80]!r} {problem}"
+            raise InputError(f"{file}, column {column}, data row {row + 1}: {said}.")
+
+    for column in ("subject_id", *TRAITS):  # R's NA would pass for one patient, or for a subgroup
+        rows[column] = rows[column].mask(rows[column].str.upper().isin(MISSING))
+    score = "logit" if "logit" in given else "probability"
+    for column in [*POINT, "label", score, *sorted(given & {*DEFAULTS, "year", "label_year", "label_time"})]:
+        refuse(rows[column].isna(), column)
+    shortened = rows.subject_id.str.fullmatch(r"\d([.,]\d+)?E\+\d+")
+    refuse(shortened, "subject_id", "was shortened by a spreadsheet, which merges patients. Export ids in full")
+    refuse((rows.probability < 0) | (rows.probability > 1), "probability", "is outside 0 to 1. Give risks as shares")
+    apart = (expit(rows.logit) - rows.probability).abs() > ROUNDING
+    refuse(apart, "probability", "is not the risk that its logit gives. Keep only the column to be evaluated")
+    refuse((rows.age > OLDEST) & (rows.age.median() > OLDEST), "age", "is no age in years. Convert the column")
+    refuse(rows.label_time < rows.prediction_time, "label_time", "is before the prediction_time. Correct it")
+    rows = rows.assign(**{column: value for column, value in DEFAULTS.items() if column not in given})
+    rows["split"] = rows.split.str.lower().replace(MEDS_SPLITS)
+    refuse(~rows.split.isin(SPLITS), "split", "is no split. Write train, validation or test")
+
+    # Patients are drawn in the order of their ids, so numbers must sort as numbers to give a study's own draws.
+    ids = rows.subject_id
+    with suppress(ValueError, OverflowError):
+        ids = numbers if (numbers := ids.astype("int64")).nunique() == ids.nunique() else ids
+    again = rows.duplicated(["task", "model", *POINT])
+    refuse(again, "subject_id", "has a second prediction for that time. Remove it, or add a column task or model")
+    return rows.assign(
+        subject_id=ids if ids.dtype.kind == "i" else pd.factorize(ids, sort=True)[0],
+        label=rows.label.astype(bool),
+        logit=np.clip(rows.logit if score == "logit" else log_odds(rows.probability), -LARGEST_LOGIT, LARGEST_LOGIT),
+    ).reset_index(drop=True)
 
 
 def _dated(rows: pd.DataFrame, given: set[str], horizon: float | None) -> pd.DataFrame:
@@ -90,7 +125,7 @@ def _dated(rows: pd.DataFrame, given: set[str], horizon: float | None) -> pd.Dat
     recorded = rows.prediction_time.dt.year
     year = (rows.year if "year" in given else recorded).astype("int64")
     known = rows.label_time
-    if "label_time" not in given and horizon is not None:
+    if not given & {"label_time", "label_year"} and horizon is not None:
         known = rows.prediction_time + pd.Timedelta(days=horizon).as_unit("us")
     expected = known.dt.year + year - recorded
     label_year = rows.label_year if "label_year" in given else expected
@@ -100,10 +135,12 @@ def _dated(rows: pd.DataFrame, given: set[str], horizon: float | None) -> pd.Dat
 
 def _tasks(file: Place, rows: pd.DataFrame) -> Iterator[tuple[str, Task]]:
     for task, own in rows.groupby("task", sort=False):
-        cohort = own.drop_duplicates([*POINT, "label", "split", "year"]).sort_values(POINT, ignore_index=True)
+        cohort = own.drop_duplicates([*POINT, "label", "split", "year", "label_year"]).sort_values(
+            POINT, ignore_index=True
+        )
         if (twice := cohort.duplicated(POINT)).any():
             raise InputError(
-                f"{file}: the models of the task {task} disagree on the label, split or year of the row at "
+                f"{file}: the models of the task {task} disagree on the label, split or years of the row at "
                 f"{cohort.prediction_time[twice].iloc[0]}. Give every model the same rows."
             )
         index, logits = pd.MultiIndex.from_frame(cohort[POINT]), {}

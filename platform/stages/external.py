@@ -16,7 +16,7 @@ from .run import Run
 def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
     """The artifact with the result tables. `horizon` is in days, for a file that has no `label_time`."""
     study = run.study
-    files = list_files(file, "predictions") if file.exists() else []
+    files = list_files(file, "predictions")
     settings = [study.years, study.seed, study.bootstrap, study.data.notation, horizon, catalogue.recipe()]
     out = run.store.artifact("evaluation", 2, files=files, settings=settings)
     if run.missing(out):
@@ -35,8 +35,8 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
 
 
 def _write(run: Run, out: Artifact, file: Place, horizon: float | None) -> None:
-    study, notes, measured, repairs = run.study, [], [], []
-    tasks = read_predictions(file, study.data.notation, study.years, horizon)
+    study, measured, repairs = run.study, [], []
+    tasks, notes = read_predictions(file, study.data.notation, study.years, horizon)
     exact = all((rows.earliest == rows.year).all() for rows, _ in tasks.values())
     for task, (rows, logits) in tasks.items():
         runner = partial(run.map_tasks, f"bootstrap ({task})")

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import inline
 from ehrshift.errors import InputError
+from ehrshift.eval.predictions import read_predictions
 from ehrshift.stages.external import evaluate_file
 from ehrshift.stages.results import read_tables
 from ehrshift.store import Place
@@ -83,6 +84,39 @@ print(sorted({{"ray", "torch"}} & set(sys.modules)))"""
     assert "<b>mine" not in page
 
 
+def read(file, horizon=None):
+    study = inline.start({"data": {"path": file}, "years": YEARS}, file).study
+    return read_predictions(Place.of(file), study.data.notation, study.years, horizon)
+
+
+@pytest.mark.parametrize("path", ["model={}/split={}/0.csv", "model={}/{}/0.csv", "model={}/{}.csv"])
+def test_the_paths_of_parts_give_their_split_and_model(path, tmp_path):
+    rows = plain(90).assign(split=["train", "tuning", "held_out"] * 30)
+    for model in ("a", "b%20c"):
+        for split, part in rows.groupby("split"):
+            file = tmp_path / "train" / path.format(model, split)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            part.drop(columns="split").to_csv(file, index=False)
+    tasks, notes = read(tmp_path / "train")
+    found, logits = tasks["outcome"]
+    assert (list(logits), notes) == (["a", "b c"], [])
+    assert set(found.prediction_time[found.split == "test"]) == set(rows.prediction_time[rows.split == "held_out"])
+    part.assign(label=[1, None] * 15).to_csv(file, index=False)
+    with pytest.raises(InputError, match=f"{file}, column label, data row 2"):
+        read(tmp_path / "train")
+
+
+def test_what_is_assumed_or_left_out_is_said(tmp_path):
+    rows = plain(50).assign(race=["NA", "Asian"] * 25, label_year=lambda rows: rows.prediction_time.dt.year + 1)
+    rows.loc[0, "prediction_time"] = pd.Timestamp("1900")
+    rows.to_csv(tmp_path / "p.csv", index=False)
+    tasks, notes = read(tmp_path / "p.csv", horizon=1)
+    found, _ = tasks["outcome"]
+    assert ["outside the given years" in notes[0], "no split" in notes[1]] == [True, True]
+    assert set(found.race.dropna()) == {"Asian"}
+    assert (found.earliest == found.year).all(), "a label's year beyond the horizon is no band of years"
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -96,6 +130,10 @@ print(sorted({{"ray", "torch"}} & set(sys.modules)))"""
         (lambda rows: pd.concat([rows, rows]), "a second prediction"),
         (lambda rows: pd.concat([rows.assign(model="a"), rows[1:].assign(model="b")]), "b predicts 49 of the 50"),
         (lambda rows: pd.concat([rows.assign(model="a"), rows.assign(model="b", label=1)]), "disagree"),
+        (lambda rows: rows.assign(subject_id=rows.subject_id.mask(rows.index > 6, "NA")), "id, data row 8: no value"),
+        (lambda rows: rows.assign(subject_id="1.23457E+11"), "shortened by a spreadsheet"),
+        (lambda rows: rows.assign(logit=0.0), "is not the risk that its logit gives"),
+        (lambda rows: rows.assign(age=20_000), "no age in years"),
         (lambda rows: rows[:0], "holds no predictions"),
     ],
 )
