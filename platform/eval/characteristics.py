@@ -31,12 +31,20 @@ def periods(years: Years, single_years: bool) -> list[Period]:
     ]
 
 
+def one_spelling(values: pd.Series) -> pd.Series:
+    """Values that differ only in case, Unicode form or a last full stop all take the commonest of their spellings."""
+    spellings = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index.to_series()
+    folded = spellings.str.normalize("NFKC").str.casefold().str.removesuffix(".")
+    return values.map(spellings.groupby(folded).transform("first"))
+
+
 def subgroups(rows: pd.DataFrame) -> Levels:
     """The rows of each level of age, sex, race and ethnicity. An attribute with one level divides nothing."""
     bands = pd.cut(rows["age"].astype(float), [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS))
     levels = {}
     for attribute in ("age", "sex", "race", "ethnicity"):
         values = (bands if attribute == "age" else rows[attribute]).astype("str").fillna("unknown")
+        values = one_spelling(values.mask(values.str.lower() == "unknown", "unknown"))
         counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
         if attribute != "age":  # the report names each level, and rare text could point to a person
             named = counts.index[rows["subject_id"].groupby(values).nunique()[counts.index] >= MIN_PATIENTS]

@@ -16,7 +16,7 @@ from ..data.values import MISSING
 from ..data.years import Years
 from ..errors import InputError
 from ..store import Place
-from .characteristics import SPLITS
+from .characteristics import SPLITS, one_spelling
 from .names import oracle_of
 
 TRAITS = ("sex", "race", "ethnicity")
@@ -104,11 +104,13 @@ def _checked(rows: pd.DataFrame, given: set[str]) -> pd.DataFrame:
     refuse((rows.age > OLDEST) & (rows.age.median() > OLDEST), "age", "is no age in years. Convert the column")
     refuse(rows.label_time < rows.prediction_time, "label_time", "is before the prediction_time. Correct it")
     rows = rows.assign(**{column: value for column, value in DEFAULTS.items() if column not in given})
+    for column in ("task", "model"):
+        refuse(rows[column] != one_spelling(rows[column]), column, "is spelt another way in other rows. Choose one")
     rows["split"] = rows.split.str.lower().replace(MEDS_SPLITS)
     refuse(~rows.split.isin(SPLITS), "split", "is no split. Write train, validation or test")
 
     # Patients are drawn in the order of their ids, so numbers must sort as numbers to give a study's own draws.
-    ids = rows.subject_id
+    ids = rows["subject_id"] = rows.subject_id.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     with suppress(ValueError, OverflowError):
         ids = numbers if (numbers := ids.astype("int64")).nunique() == ids.nunique() else ids
     again = rows.duplicated(["task", "model", *POINT])

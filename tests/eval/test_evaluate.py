@@ -85,6 +85,12 @@ def test_other_models_change_no_estimate(drifted):
         assert_frame_equal(*(each.drop(columns="p_holm", errors="ignore") for each in (alone[name], among)))
 
 
+def test_spellings_of_one_level_are_one_subgroup():
+    rows, logits = cohort(2000)
+    typed = rows.assign(race=rows.race.mask(rows.index % 4 == 0, rows.race.str.upper()))
+    assert_frame_equal(*(results(each, logits, replicates=2)["subgroups"] for each in (typed, rows)))
+
+
 def test_differences_are_paired():
     rows, logits = cohort(4000)
     found = results(rows, logits | {"mine": logits["count_lr"] + 1}, single_years=False)["comparisons"]

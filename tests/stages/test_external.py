@@ -134,6 +134,8 @@ def test_what_is_assumed_or_left_out_is_said(tmp_path):
         (lambda rows: rows.assign(subject_id="1.23457E+11"), "shortened by a spreadsheet"),
         (lambda rows: rows.assign(logit=0.0), "is not the risk that its logit gives"),
         (lambda rows: rows.assign(age=20_000), "no age in years"),
+        (lambda rows: rows.assign(task=["Sepsis."] + ["sepsis"] * 49), "row 1: 'Sepsis.' is spelt another way"),
+        (lambda rows: pd.concat([rows[:1].assign(subject_id=n) for n in ("7", "7.0")]), "a second prediction"),
         (lambda rows: rows[:0], "holds no predictions"),
     ],
 )
