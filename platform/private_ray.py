@@ -8,8 +8,9 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
+
+from .errors import RunError
 
 # Waits for the driver to close its input, which a kill does too, and ends every process that carries this Ray's mark.
 # Ray's agents would live on for a minute after a kill, and now and then a Train controller hangs on its way out.
@@ -24,6 +25,15 @@ for folder in sys.argv[1:]:
     shutil.rmtree(folder, ignore_errors=True)
 """
 
+# Ray reads its network settings on import, which a caller of the API may have done. So a fresh interpreter starts it.
+_HEAD = """
+import sys, ray
+cpus, spill = int(sys.argv[1]) or None, sys.argv[2]
+ray.init("local", num_cpus=cpus, include_dashboard=False, log_to_driver=False, object_spilling_directory=spill)
+print("head at", ray.get_runtime_context().gcs_address, flush=True)
+sys.stdin.read()
+"""
+
 
 @contextmanager
 def private_ray(cpus: int | None) -> Iterator[str]:
@@ -32,41 +42,54 @@ def private_ray(cpus: int | None) -> Iterator[str]:
     scratch = tempfile.mkdtemp(prefix="ehr", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
     spill = tempfile.mkdtemp(prefix="ehrshift-spill-")
     loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
+    # Ray keeps the first token that a process reads. So the user's own serves, and a new one stays set.
+    if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray/auth_token").exists():
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with ExitStack() as stack:
-        janitor = [sys.executable, "-P", "-c", _JANITOR, scratch, spill]
-        stack.enter_context(subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True))
-        quiet = {
-            "RAY_TMPDIR": scratch,
-            "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token(),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-            "GLOO_SOCKET_IFNAME": loopback,
-            "NCCL_SOCKET_IFNAME": loopback,
-        }
-        stack.enter_context(environment(quiet))
+        stack.enter_context(_python(_JANITOR, scratch, spill))
+        start = _python(
+            _HEAD,
+            str(cpus or 0),
+            spill,
+            HOME=_private_home(Path(scratch, "home")),
+            EHRSHIFT_RAY=scratch,
+            SPT_NOENV="1",  # or the titles of Ray's processes would overwrite the mark
+            RAY_TMPDIR=scratch,
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
+            GLOO_SOCKET_IFNAME=loopback,
+            NCCL_SOCKET_IFNAME=loopback,
+        )
+        head = stack.enter_context(start)
         import ray
-        from ray._private import ray_constants
 
-        # Ray reads its variable when it is imported, which a caller of the API may have done already.
-        ray_constants.ENABLE_RAY_CLUSTER = False
+        address = next((line.split()[-1] for line in head.stdout or () if line.startswith("head at ")), None)
+        if not address:
+            raise RunError("Ray did not start.")
         stack.callback(ray.shutdown)
-        # Only Ray's processes inherit these. Without SPT_NOENV, their titles would overwrite the mark.
-        with environment({"HOME": _private_home(Path(scratch, "home")), "EHRSHIFT_RAY": scratch, "SPT_NOENV": "1"}):
-            ray.init(address="local", num_cpus=cpus, include_dashboard=False, object_spilling_directory=spill)
+        # Spelt the usual way, a loopback address is swapped for the machine's outward one, where nothing listens.
+        ray.init(address.replace("127.0.0.1", "[::ffff:127.0.0.1]").replace("[::1]", "[0::1]"))
         yield scratch
 
 
-@cache  # Ray remembers its token for the life of the process
-def _token() -> str:
-    return secrets.token_hex(32)
+def _python(program: str, *arguments: str, **variables: str) -> subprocess.Popen[str]:
+    """In a session of its own, so that Ctrl-C reaches the driver alone. Leaving it closes its input, and waits."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", program, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | variables,
+        text=True,
+        start_new_session=True,
+    )
 
 
 def _private_home(home: Path) -> str:
     """The user's home as Ray's processes see it: plus the file without which Ray asks cloud metadata services."""
     home.mkdir()
     for entry in Path.home().glob("*"):
-        if entry.name not in (".ray", "ray_bootstrap_config.yaml"):
+        if entry.name != "ray_bootstrap_config.yaml":
             (home / entry.name).symlink_to(entry)
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return str(home)
