@@ -57,7 +57,7 @@ class RayBackend(ExitStack):
     def __init__(self, resources: Resources, out: Place) -> None:
         super().__init__()
         self.resources, self.out = resources, out
-        self.storage: Place | None = None  # for Tune's and Train's own files; set once Ray is up
+        self.storage: Place | None = None  # for files of the scheduling itself; set once Ray is up
 
     def join(self, inputs: Sequence[Place], tracking: str | None) -> None:
         """Connect now if there is a cluster to join, and refuse what would fail on it later."""
@@ -101,8 +101,9 @@ class RayBackend(ExitStack):
         with self._ray():
             from .data.parallel import map_shards
 
+            assert self.storage
             needs = self._needs(1, neural)
-            yield from map_shards(function, jobs, needs.cpus, needs.gpus)
+            yield from map_shards(function, jobs, needs.cpus, needs.gpus, self.storage)
 
     def map_tasks(self, function: Callable[..., Any], jobs: Jobs) -> Iterator[tuple[int, Any]]:
         with self._ray() as ray:
@@ -171,6 +172,8 @@ class RayBackend(ExitStack):
 @contextmanager
 def exclusive(out: Place) -> Iterator[None]:
     """One run at a time on this machine may write to `out`. The system frees the lock when its process dies."""
+    if out.local:  # it will hold patient data; a folder that the user made keeps their choice of readers
+        Path(out.path).mkdir(0o700, parents=True, exist_ok=True)
     path = (
         Path(out.path, "store/lock") if out.local else Path(tempfile.gettempdir(), f"ehrshift-{digest(out.uri)}.lock")
     )

@@ -24,9 +24,11 @@ MANIFEST = "manifest.json"
 
 @lru_cache
 def _bucket(uri: str) -> Any:
-    if uri.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if uri.startswith("s3://") and endpoint:
         # From a URI alone, Arrow would ask Amazon for the bucket's region.
-        return pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region=os.environ.get("AWS_REGION", "us-east-1"))
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", "us-east-1")
+        return pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region=region)
     try:
         return pyarrow.fs.FileSystem.from_uri(uri)[0]
     except pa.ArrowInvalid as error:

@@ -61,6 +61,7 @@ class Terminal:
     def chatter_to(self, log: Path) -> Iterator[None]:
         """Send all other output to `log`, that of C++ libraries and child processes included."""
         log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch(0o600)  # errors can quote patients' rows, and the log of a run into S3 lies in TMPDIR
         with ExitStack() as stack:
             file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
             sys.stdout.flush()

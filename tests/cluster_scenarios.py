@@ -110,6 +110,7 @@ def cluster(small_study, tmp_path_factory):
     checkout = folder / "checkout"
     for name in ("platform", "jobs"):
         shutil.copytree(ROOT / name, checkout / name)
+    shutil.copy(ROOT / ".rayignore", checkout)
     (checkout / "ehrshift").symlink_to("platform")
     (checkout / "jobs/test.yaml").write_text(json.dumps(study))
     for name in (

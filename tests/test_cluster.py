@@ -3,6 +3,25 @@ import subprocess
 import sys
 from pathlib import Path
 
+import yaml
+
+from ehrshift.cluster import exclusive
+from ehrshift.store import Place
+
+
+def test_a_new_results_folder_is_private_and_an_old_one_is_left_as_it_is(tmp_path):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old").chmod(0o750)
+    for name, mode in (("new", 0o700), ("old", 0o750)):
+        with exclusive(Place.of(tmp_path / name)):
+            assert (tmp_path / name).stat().st_mode & 0o777 == mode
+
+
+def test_a_job_without_the_runtime_environment_uploads_no_more():
+    root = Path(__file__).parents[1]
+    ignored = [line for line in (root / ".rayignore").read_text().splitlines() if not line.startswith("#")]
+    assert ignored == yaml.safe_load((root / "jobs/runtime.yaml").read_text())["excludes"]
+
 
 def test_the_scenarios_on_a_two_node_cluster(namespace, tmp_path):
     """They run in namespaces of their own: nothing can leave the machine, and every process ends with them."""

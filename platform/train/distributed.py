@@ -35,8 +35,9 @@ class _MeetInAFile(TorchConfig):
 
 def train_on_workers(training: Training, needs: Needs, storage: Place, callbacks: Sequence[Any]) -> None:
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # each epoch's report waits for the next check
-    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     local = storage.local and len(ray.nodes()) == 1 and ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
+    if local:  # on a cluster, the watcher keeps a reclaimed node from counting against RETRIES
+        os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     TorchTrainer(
         _work,
         train_loop_config={"training": ray.put(training), "threads": max(1, int(needs.cpus)), "storage": storage.path},
