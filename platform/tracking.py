@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import yaml
 
 from .errors import InputError
+from .private_ray import environment
 from .store import Artifact, Place
 
 EXPERIMENT = "ehrshift"
@@ -39,11 +41,15 @@ class Tracker:
 
     @classmethod
     def for_results(cls, out: Place, warn: Callable[[str], None]) -> "Tracker":
-        if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-            return cls(uri, out / "mlflow-files" if uri.startswith("sqlite:") else None, warn)
-        if not out.local:
+        uri = os.environ.get("MLFLOW_TRACKING_URI")
+        if not uri and not out.local:
             raise InputError(f"--out {out} cannot hold MLflow's SQLite file. Set MLFLOW_TRACKING_URI to a server.")
-        return cls(f"sqlite:///{out}/mlflow.db", out / "mlflow-files", warn)
+        uri = uri or f"sqlite:///{out}/mlflow.db".replace("%", "%25").replace("?", "%3F")
+        # A server stores files itself. With a database alone, MLflow would put them in the working directory.
+        if uri.startswith("sqlite:///"):  # the experiment has one location, which must outlast any one study's folder
+            database = unquote(uri.removeprefix("sqlite:///").partition("?")[0])
+            return cls(uri, Place.of(Path(database).with_name("mlflow-files")), warn)
+        return cls(uri, out / "mlflow-files" if uri.startswith(("postgresql", "mysql", "mssql")) else None, warn)
 
     def describe(self, key: str, study: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
         """Say which study this is. Its run is made when there is first something to put under it."""
@@ -77,7 +83,8 @@ class Tracker:
             if self._open() and "logged_model" not in self.children[key].data.tags:
                 from mlflow import pyfunc
 
-                with tempfile.TemporaryDirectory() as scratch:
+                # MLflow would upload the working directory's uv.lock and pyproject.toml as the model's own.
+                with tempfile.TemporaryDirectory() as scratch, environment({"MLFLOW_UV_AUTO_DETECT": "false"}):
                     for name in folder.walk():
                         (folder / name).copy_to(Place(scratch) / f"saved/{name}")
                     # This package is not listed: restoring the environment would fetch whatever has its name.
@@ -117,7 +124,7 @@ class Tracker:
 
         self.client = MlflowClient(self.uri)
         found = self.client.get_experiment_by_name(EXPERIMENT)
-        location = self.files.uri if self.files else None
+        location = self.files and (Path(self.files.path).as_uri() if self.files.local else self.files.uri)
         self.experiment = (
             found.experiment_id if found else self.client.create_experiment(EXPERIMENT, location, _TRAINING_VIEW)
         )

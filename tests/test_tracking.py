@@ -6,7 +6,7 @@ import pytest
 from mlflow import MlflowClient
 
 import inline
-from ehrshift.store import Place
+from ehrshift.store import Place, Store
 from ehrshift.tracking import Tracker
 
 
@@ -107,3 +107,32 @@ def test_a_server_that_is_down_costs_nothing_and_later_runs_add_each_thing_once(
     for overrides, studies in (((), 1), (["resources.cpus=1"], 1), (["bootstrap=30"], 2)):
         publish(small_study, tmp_path, *overrides)
         assert len(runs(tmp_path)[1]) == studies * len(runs(out)[1])
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_files_lie_beside_the_database_and_none_comes_from_the_working_directory(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("uv.lock", "pyproject.toml"):
+        (tmp_path / name).write_text("private")
+    out = tmp_path / "what%20if?"
+    home = tmp_path / "team" if shared else out
+    if shared:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///team/mlflow.db")
+    saved = Store(Place.of(out)).artifact("saved", 1)
+    saved.commit()
+
+    tracker = Tracker.for_results(Place.of(out), pytest.fail)
+    tracker.describe("study", {"name": "study"}, {"versions": {}, "fingerprint": "", "synthetic": True})
+    tracker.child("final", "final", {}, {}, [])
+    tracker.model("final", saved.place)
+
+    assert (home / "mlflow.db").exists()
+    (model,) = home.glob("mlflow-files/*/artifacts/model")
+    assert not {"uv.lock", "pyproject.toml"} & {path.name for path in model.iterdir()}
+
+
+@pytest.mark.parametrize(("uri", "own"), [("postgresql+psycopg://db/x", True), ("https://tracker", False)])
+def test_only_a_server_is_trusted_to_keep_files(uri, own, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    out = Place.of(tmp_path)
+    assert Tracker.for_results(out, pytest.fail).files == (out / "mlflow-files" if own else None)
