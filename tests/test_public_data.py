@@ -91,6 +91,7 @@ def test_the_shipped_mimic_studies_run_with_a_patients_file(kind, public_data, t
     pd.DataFrame(patients).to_csv(tmp_path / "patients.csv.gz", index=False)
     settings = study.read(Place.of(TESTS.parent / f"jobs/mimic_{kind}.yaml"))
     settings["data"] |= {"path": public_data / f"mimic_demo_{kind}", "year_offsets": tmp_path / "patients.csv.gz"}
+    settings["data"]["meds"] = {"race_column": "race"}  # the demo is an older conversion
 
     run = inline.run(settings, tmp_path, "models=[count_lr, count_lr_oracle, clmbr_gru_lr]", "bootstrap=50")
 

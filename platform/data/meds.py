@@ -28,6 +28,7 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
         "text": Column("text", ("text_value",)),
         "stop": Column("time", ("end",)),
         "visit_id": Column("text", ("visit_id", "hadm_id")),
+        "origin": Column("text", ("table",)),  # in a conversion from OMOP, the table that the row came from
         # No header is in capitals once it is normalised, so an unset column matches nothing.
         **{name: Column("text", (source.lower() if source else "UNSET",)) for name, source in extra.items()},
     }

@@ -69,7 +69,8 @@ CREATE TABLE care (subject_id BIGINT, start TIMESTAMP, stop TIMESTAMP, name VARC
 
 CREATE VIEW records AS
 SELECT 'data' AS source, subject_id, time, time IS NULL AS static, stop, visit_id, code, value, NULL::DOUBLE AS low,
-       NULL::DOUBLE AS high, text, coalesce(billing, false) AS billing
+       NULL::DOUBLE AS high, text,
+       coalesce(billing OR regexp_matches(origin, '(?i)^(condition|procedure)(_occurrence)?$'), false) AS billing
 FROM data LEFT JOIN roles USING (code) WHERE coalesce(role, '') NOT IN ('birth', 'death')
 UNION ALL BY NAME
 SELECT subject_id, time, time IS NULL AS static, code, false AS billing FROM extra;

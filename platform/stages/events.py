@@ -54,7 +54,7 @@ def ingest(run: Run, data: DataSettings, inpatient: tuple[str, ...] | None) -> S
     inpatient = export.reader.inpatient if inpatient is None else inpatient
     out = run.store.artifact(
         "events",
-        1,
+        2,
         files=export.tables,
         inpatient=sorted(set(inpatient)),
         settings=[data.availability, data.codes, sorted(data.timely_types), data.notation, data.meds],

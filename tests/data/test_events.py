@@ -153,6 +153,13 @@ def test_what_counts_as_billing_in_meds(tmp_path):
     assert [found[code] for code in billed + timely] == [DISCHARGE] * len(billed) + ["2018-03-01 23:59"] * len(timely)
 
 
+def test_conditions_and_procedures_converted_from_omop_wait_as_they_do_there(tmp_path):
+    origins = {"SNOMED/1": "condition", "SNOMED/2": "procedure", "SNOMED/3": "measurement", "SNOMED/4": None}
+    rows = [(1, "2018-03-01 15:00", code, None, table) for code, table in origins.items()]
+    found = exports.available(exports.meds(tmp_path / "x", PERSON + ADMITTED + rows, extra=["table"]))
+    assert [found[code] for code in origins] == [DISCHARGE] * 2 + ["2018-03-01 15:00"] * 2
+
+
 def test_the_layouts_of_meds_give_one_cohort(tmp_path):
     death = [(1, "2018-03-10", "MEDS_DEATH//IN_HOSPITAL")]
     own_event = exports.meds(tmp_path / "a", PERSON + ADMITTED + death)
