@@ -1,5 +1,6 @@
 """The features stage: value ranges, count features and their leak audit, the vocabulary and the timelines."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -35,20 +36,8 @@ def build_features(run: Run, source: Source, rows: Rows) -> Features:
         raise InputError("No task can be fitted. " + " ".join(note for note in run.notes if "is skipped" in note))
     span = run.study.years.id
     bounds = rows.calendar.bounds(rows.training_patients, span.first, span.last)
-    ranges = run.store.artifact("ranges", 1, events=source.events, bounds=bounds)
-    if run.missing(ranges):
-        jobs = [(source.events, *shard) for shard in enumerate(points_by_shard(bounds, source.shards))]
-        surveys = run.map_shards("value ranges", tokens.survey_values, jobs)
-        (ranges / "ranges.parquet").write_table(tokens.fit_ranges(surveys))
-        ranges.commit()
-
-    # Keys come from the points, so tasks that predict at the same times share their features.
-    counted = {
-        task: Counts(run.store.artifact("counts", 1, ranges=ranges, points=own[POINT]), own[POINT])
-        for task, own in rows.tasks.items()
-    }
-    wanted = {each.artifact: each.points for each in counted.values()}
-    run.fill("count features", [(partial(counts.write, source.events, ranges), wanted)], source.shards)
+    ranges = fit_ranges(run, source, bounds)
+    counted = count(run, source, ranges, rows.tasks)
     features = Features(ranges, source.ontology, counts=counted, audits=_audit(run, source, rows, counted))
     if not any(MODELS[model].encoder for model in run.study.models):
         return features
@@ -60,6 +49,27 @@ def build_features(run: Run, source: Source, rows: Rows) -> Features:
         bounds = rows.calendar.bounds(training, span.first, span.last)
     nodes = _vocabulary(run, source, ranges, bounds)
     return _with_timelines(run, source, features, nodes, run.study.features.inputs)
+
+
+def fit_ranges(run: Run, source: Source, bounds: pd.DataFrame) -> Artifact:
+    ranges = run.store.artifact("ranges", 1, events=source.events, bounds=bounds)
+    if run.missing(ranges):
+        jobs = [(source.events, *shard) for shard in enumerate(points_by_shard(bounds, source.shards))]
+        surveys = run.map_shards("value ranges", tokens.survey_values, jobs)
+        (ranges / "ranges.parquet").write_table(tokens.fit_ranges(surveys))
+        ranges.commit()
+    return ranges
+
+
+def count(run: Run, source: Source, ranges: Artifact, tasks: Mapping[str, pd.DataFrame]) -> dict[str, Counts]:
+    # Keys come from the points, so tasks that predict at the same times share their features.
+    counted = {
+        task: Counts(run.store.artifact("counts", 1, ranges=ranges, points=own[POINT]), own[POINT])
+        for task, own in tasks.items()
+    }
+    wanted = {each.artifact: each.points for each in counted.values()}
+    run.fill("count features", [(partial(counts.write, source.events, ranges), wanted)], source.shards)
+    return counted
 
 
 def adopt(run: Run, source: Source, model: Artifact, setting: str) -> Features:

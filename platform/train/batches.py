@@ -1,13 +1,15 @@
 """Batches of patient days. Every draw is a hash of the seed, the epoch and the patient, so no worker count shows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..compiled import compiled
-from ..data.hashing import uniform
+from ..data.hashing import hashed, mix, uniform
 
 TIME_FEATURES = 5
+_mix = compiled(mix)
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,33 @@ class Terms:
 class Batch:
     """Sequences laid end to end, the longest first."""
 
+    hierarchy: Hierarchy
     lengths: np.ndarray
-    bags: Lists  # the nodes of each day
+    tokens: Lists  # of each day
+    inputs: Lists  # the same, with token 0 for each that was dropped
     time: np.ndarray  # (days, TIME_FEATURES), not yet standardised
     rows: np.ndarray
     row_days: np.ndarray
     labels: np.ndarray | None
-    terms: Terms | None
+    targets: np.ndarray | None  # the days to predict, each from the day before
+
+    @property
+    def asks(self) -> bool:
+        return len(self.rows if self.targets is None else self.targets) > 0
+
+    @cached_property
+    def bags(self) -> Lists:
+        """The nodes of each day's inputs."""
+        return _union(self.inputs, self.hierarchy.nodes, len(self.hierarchy.children))[0]
+
+    @cached_property
+    def terms(self) -> Terms:
+        """The children of the root and of a target's nodes. Each present node is among them, as its parents are."""
+        assert self.targets is not None
+        starts, children = self.tokens.starts, self.hierarchy.children
+        days = _gather(self.tokens.values, starts[self.targets], np.diff(starts)[self.targets])
+        present, _ = _union(days, self.hierarchy.nodes, len(children))
+        return Terms(self.targets - 1, *_union(present, children, len(children), self.hierarchy.roots))
 
 
 def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -128,38 +150,46 @@ def build(sequences: Sequences, chosen: np.ndarray, hierarchy: Hierarchy, noise:
 
     first = day == s.birth[sequence]
     sizes = np.where(day == s.last[sequence], s.cut[sequence], s.days.starts[day + 1]) - s.days.starts[day]
-    tokens = Lists(offsets(sizes), s.days.values[spans(s.days.starts[day], sizes)])
-    inputs = tokens
-    if noise and noise.codes:  # token 0 brings no node
-        keys = np.repeat(s.subject[sequence], sizes), np.repeat(s.date[day], sizes), spans(0 * sizes, sizes)
-        dropped = uniform("code", noise.seed, noise.epoch, *keys) < noise.codes
-        inputs = Lists(tokens.starts, np.where(dropped, np.int32(0), tokens.values))
+    inputs = tokens = _gather(s.days.values, s.days.starts[day], sizes)
+    if noise and noise.codes:
+        keys = hashed("code", noise.seed, noise.epoch, s.subject[sequence], s.date[day])
+        inputs = Lists(tokens.starts, _drop(tokens.starts, tokens.values, keys, noise.codes))
 
-    terms = None
+    targets = None
     if s.first_target is not None:
         targets = np.flatnonzero(~first & (s.date[day] >= s.first_target[s.rows.values[s.rows.starts[sequence]]]))
-        days = Lists(offsets(sizes[targets]), tokens.values[spans(tokens.starts[targets], sizes[targets])])
-        terms = _terms(targets - 1, _union(days, hierarchy.nodes, len(hierarchy.children))[0], hierarchy)
-    return Batch(
-        lengths=-np.sort(-lengths),
-        bags=_union(inputs, hierarchy.nodes, len(hierarchy.children))[0],
-        time=_time_features(s.date[day], s.age[day], first),
-        rows=rows,
-        row_days=moved[row_days],
-        labels=None if s.label is None else s.label[rows],
-        terms=terms,
-    )
+    time, labels = _time_features(s.date[day], s.age[day], first), None if s.label is None else s.label[rows]
+    return Batch(hierarchy, -np.sort(-lengths), tokens, inputs, time, rows, moved[row_days], labels, targets)
+
+
+def _gather(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Lists:
+    ends = offsets(sizes)
+    return Lists(ends, _copy(values, starts, ends))
+
+
+@compiled
+def _copy(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    copied = np.empty(ends[-1], np.int32)
+    for item in range(len(starts)):
+        for entry in range(ends[item + 1] - ends[item]):
+            copied[ends[item] + entry] = values[starts[item] + entry]
+    return copied
+
+
+@compiled
+def _drop(starts: np.ndarray, tokens: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
+    """Token 0, which brings no node, in place of a share of the tokens. A draw's last key is the place in its day."""
+    kept = np.empty_like(tokens)
+    for day in range(len(keys)):
+        for place in range(starts[day + 1] - starts[day]):
+            draw = (_mix(keys[day] ^ np.uint64(place)) >> np.uint64(11)) * 2.0**-53
+            kept[starts[day] + place] = tokens[starts[day] + place] * (draw >= share)
+    return kept
 
 
 def _time_features(date: np.ndarray, age: np.ndarray, first: np.ndarray) -> np.ndarray:
     gap = np.where(first, 0, np.where(np.roll(first, 1), age, date - np.roll(date, 1)))
     return np.stack([age, np.log1p(age), gap, np.log1p(gap), first], axis=1).astype(np.float32)
-
-
-def _terms(days: np.ndarray, present: Lists, hierarchy: Hierarchy) -> Terms:
-    """The children of the root and of the day's nodes. Each present node is among them, as its parents are present."""
-    asked, labels = _union(present, hierarchy.children, len(hierarchy.children), hierarchy.roots)
-    return Terms(days, asked, labels)
 
 
 def _union(bags: Lists, table: Lists, width: int, always: np.ndarray | None = None) -> tuple[Lists, np.ndarray]:

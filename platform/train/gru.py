@@ -1,6 +1,6 @@
 """A one-layer GRU over sequences laid end to end."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from ..compiled import compiled
 from .batches import TIME_FEATURES, offsets, spans
 from .settings import Network
 
+if TYPE_CHECKING:
+    from .gpu.packing import Packing
+
 ONE = np.float32(1)
 
 
@@ -20,10 +23,16 @@ class Gru(nn.Module):
         self.gru = nn.GRU(network.width + TIME_FEATURES, network.width)
         self.dropout = nn.Dropout(network.dropout)
 
-    def forward(self, days: Tensor, lengths: np.ndarray, age: Tensor) -> Tensor:
+    def packs(self, processors: int, shared_memory: int) -> bool:
+        """Whether the GPU's multiprocessors can hold the recurrent weights, 16 units each."""
+        width = self.gru.hidden_size
+        return width <= 16 * processors and 128 << (width - 1).bit_length() <= shared_memory
+
+    def forward(self, days: Tensor, lengths: "np.ndarray | Packing", age: Tensor) -> Tensor:
         """(days, width + time features) to (days, width). `lengths` fall."""
-        states = self.stock(days, lengths) if days.is_cuda else self.fused(days, lengths)
-        return self.dropout.forward(states)
+        if not isinstance(lengths, np.ndarray):
+            return self.dropout.forward(lengths.recur(days, *self.gru.parameters()))
+        return self.dropout.forward(self.stock(days, lengths) if days.is_cuda else self.fused(days, lengths))
 
     def stock(self, days: Tensor, lengths: np.ndarray) -> Tensor:
         step = spans(0 * lengths, lengths)

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +15,11 @@ from ..data.hashing import uniform
 from .batches import Batch, Hierarchy, Noise, Sequences, build, plan, share
 from .models import Learner
 from .settings import Network, Schedule
+from .steps import Steps
 
 State = dict[str, np.ndarray]
 INFERENCE_DAYS = 8000
+INFERENCE_CELLS = 1 << 29  # days × nodes, of which a GPU holds a few matrices
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,20 @@ def create(kind: Callable[[Network, int], Learner], network: Network, nodes: int
 
 def in_order(sequences: Sequences, hierarchy: Hierarchy, rank: int = 0, workers: int = 1) -> Iterator[Batch]:
     """Every sequence once over all workers, without noise."""
-    return (build(sequences, chosen, hierarchy) for chosen in plan(sequences, INFERENCE_DAYS)[rank::workers])
+    days = min(INFERENCE_DAYS, INFERENCE_CELLS // max(len(hierarchy.children), 1))
+    return (build(sequences, chosen, hierarchy) for chosen in plan(sequences, days)[rank::workers])
+
+
+def steps_for(model: Learner, hierarchy: Hierarchy) -> Steps:
+    """The fastest that the model's device and its encoder allow."""
+    if model.bias.is_cuda and torch.version.cuda and find_spec("triton"):
+        gpu: Any = torch.cuda.get_device_properties(model.bias.device)
+        packs = getattr(model.encoder.core, "packs", None)
+        if gpu.major >= 8 and packs and packs(gpu.multi_processor_count, gpu.shared_memory_per_block_optin):
+            from .gpu.steps import GpuSteps
+
+            return GpuSteps(model, hierarchy)
+    return Steps(model)
 
 
 def fit(
@@ -63,20 +81,21 @@ def fit(
     seed: int,
     team: Team,
     resume: State | None = None,
-    after_epoch: Callable[[State], None] = lambda state: None,
+    after_epoch: Callable[[np.ndarray, Callable[[], State]], None] = lambda curve, state: None,
 ) -> Fitted:
-    """`after_epoch` gets the state from which `resume` continues as if nothing had happened."""
-    model.to(team.device).prepare(in_order(train, hierarchy))
-    base_rate_loss = model.bias_loss(in_order(validation, hierarchy))
+    """`after_epoch` gets the curve, and may ask for the state from which `resume` continues as if unbroken."""
+    steps = steps_for(model.to(team.device), hierarchy)
+    steps.prepare(in_order(train, hierarchy))
+    base_rate_loss = steps.bias_loss(in_order(validation, hierarchy))
     parameters = list(model.parameters())
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": network.decay},
         {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
     ]
     optimiser = torch.optim.AdamW(groups, fused=True)
-    best, curve = _copy(model.state_dict()), np.empty((0, 2))
+    best, curve = _snapshot(model), np.empty((0, 2))
     if resume:
-        best, curve = _part(resume, "best"), resume["curve"]
+        best, curve = _tensors(_part(resume, "best")), resume["curve"]
         load(model, _part(resume, "model"))
         moments = {i: _tensors(part) for i in range(len(parameters)) if (part := _part(resume, f"moments{i}"))}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
@@ -96,43 +115,44 @@ def fit(
                         now / warm_up, (schedule.epochs - now) / (schedule.epochs - warm_up)
                     )
                 mine = share(train, chosen, team.rank, team.size)
-                seen += _step(model, optimiser, build(train, mine, hierarchy, noise) if len(mine) else None, team)
+                seen += _step(steps, optimiser, build(train, mine, hierarchy, noise) if len(mine) else None, team)
 
         model.eval()
         held_out = torch.zeros_like(seen)
-        with torch.no_grad():
-            for batch in in_order(validation, hierarchy, team.rank, team.size):
-                held_out[0] += model.loss(batch)
-                held_out[1] += len(model.questions(batch)[0])
+        for batch in in_order(validation, hierarchy, team.rank, team.size):
+            if batch.asks:
+                held_out += steps.sums(batch)
         losses = [float(total / terms) for total, terms in (seen, team.add_up(held_out))]
         if losses[1] < curve[:, 1].min(initial=math.inf):
-            best = _copy(model.state_dict())
+            best = _snapshot(model)
         curve = np.vstack([curve, losses])
-        parts = {f"moments{i}": _copy(moments) for i, moments in optimiser.state_dict()["state"].items()}
-        parts |= {"best": best, "model": _copy(model.state_dict())}
-        after_epoch({"curve": curve} | {f"{p}/{n}": array for p, part in parts.items() for n, array in part.items()})
-    return Fitted(best, curve, base_rate_loss)
+        after_epoch(curve, partial(_state, model, optimiser, best, curve))
+    return Fitted(_copy(best), curve, base_rate_loss)
 
 
-def _step(model: Learner, optimiser: torch.optim.Optimizer, batch: Batch | None, team: Team) -> Tensor:
+def _step(steps: Steps, optimiser: torch.optim.Optimizer, batch: Batch | None, team: Team) -> Tensor:
     """One update on the mean loss of all workers' terms. Returns their summed loss and their number."""
     optimiser.zero_grad()
-    terms = len(model.questions(batch)[0]) if batch else 0
-    sums = torch.tensor([0, terms], dtype=torch.float64, device=team.device)
-    loss = model.loss(batch) if batch and terms else None
-    if loss is not None:
-        sums[0] = loss.detach()
-    if not (terms := int(team.add_up(sums)[1]) if team.size > 1 else terms):
-        return sums
-    if loss is not None:
-        (loss / terms).backward()
-    if team.size > 1:
-        parameters = list(model.parameters())
+    own = steps.sums(batch) if batch and batch.asks else torch.zeros(2, dtype=torch.float64, device=team.device)
+    sums = team.add_up(own.clone()) if team.size > 1 else own
+    if team.size > 1 and sums[1]:
+        parameters = list(steps.model.parameters())
         flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
-        for parameter, part in zip(parameters, team.add_up(flat).split([p.numel() for p in parameters]), strict=True):
+        parts = team.add_up(flat.mul_(own[1] / sums[1])).split([p.numel() for p in parameters])
+        for parameter, part in zip(parameters, parts, strict=True):
             parameter.grad = part.view_as(parameter)
-    optimiser.step()
+    optimiser.step()  # which passes over weights that have no gradient
     return sums
+
+
+def _state(model: Learner, optimiser: torch.optim.Optimizer, best: Mapping[str, Tensor], curve: np.ndarray) -> State:
+    parts = {f"moments{i}": moments for i, moments in optimiser.state_dict()["state"].items()}
+    parts |= {"best": best, "model": model.state_dict()}
+    return {"curve": curve} | {f"{p}/{n}": array for p, part in parts.items() for n, array in _copy(part).items()}
+
+
+def _snapshot(model: Learner) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
 
 def _finished(curve: np.ndarray, schedule: Schedule) -> bool:
@@ -145,9 +165,10 @@ def _finished(curve: np.ndarray, schedule: Schedule) -> bool:
 def outputs(model: Learner, sequences: Sequences, hierarchy: Hierarchy) -> np.ndarray:
     """The model's output for each row: (rows, width), or (rows, 1) for an end-to-end model."""
     model.eval()
-    rows, values = zip(
-        *((batch.rows, model(batch).float().cpu()) for batch in in_order(sequences, hierarchy)), strict=True
-    )
+    # cuDNN's GRU would round to ten bits, and a saved model would score differently on a GPU and on a CPU.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        found = [(batch.rows, model(batch).float().cpu()) for batch in in_order(sequences, hierarchy)]
+    rows, values = zip(*found, strict=True)
     return np.asarray(torch.cat(values).numpy()[np.argsort(np.concatenate(rows))])
 
 

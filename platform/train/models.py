@@ -1,19 +1,15 @@
 """The encoder, and the two things it is trained for: predicting the next day, and predicting one outcome."""
 
-from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from . import objective
+from . import catalogue, objective
 from .batches import TIME_FEATURES, Batch
-from .gru import Gru
 from .settings import Network
-from .transformer import Transformer
-
-ARCHITECTURES: dict[str, Callable[[Network], nn.Module]] = {"gru": Gru, "transformer": Transformer}
 
 
 class Encoder(nn.Module):
@@ -27,7 +23,7 @@ class Encoder(nn.Module):
         self.gain = network.width**0.5
         self.embedding = nn.Parameter(torch.randn(nodes, network.width) / self.gain)
         self.dropout = nn.Dropout(network.dropout)
-        self.core = ARCHITECTURES[network.architecture](network)
+        self.core = catalogue.core(network)
         self.output = nn.Linear(network.width, network.width)
         self.register_buffer("time_mean", torch.zeros(TIME_FEATURES))
         self.register_buffer("time_scale", torch.ones(TIME_FEATURES))
@@ -38,11 +34,16 @@ class Encoder(nn.Module):
     def forward(self, batch: Batch, days: np.ndarray | None = None) -> Tensor:
         """The representation after each of `days`, by default all: (days, width)."""
         nodes, starts = self.tensor(batch.bags.values).long(), self.tensor(batch.bags.starts[:-1])
-        codes = functional.embedding_bag(nodes, self.embedding, starts, mode="mean") * self.gain
-        time = self.tensor(batch.time).to(codes.dtype)
-        scaled = ((time - self.time_mean) / self.time_scale).nan_to_num()  # an unknown age reads as the mean
-        states = self.core(torch.cat([self.dropout(codes), scaled], dim=1), batch.lengths, time[:, 0].nan_to_num())
+        codes = functional.embedding_bag(nodes, self.embedding, starts, mode="mean")
+        states = self.states(codes, self.tensor(batch.time).to(codes.dtype), batch.lengths)
         return self.output.forward(states if days is None else states[self.tensor(days)])
+
+    def states(self, codes: Tensor, time: Tensor, lengths: Any) -> Tensor:
+        """From each day's mean embedding and time features. A core that `packs` may get a `Packing` for `lengths`."""
+        scaled = ((time - self.time_mean) / self.time_scale).nan_to_num()  # an unknown age reads as the mean
+        days = torch.cat([self.dropout(codes * self.gain), scaled], dim=1)
+        states: Tensor = self.core(days, lengths, time[:, 0].nan_to_num())
+        return states
 
     def standardise(self, moments: np.ndarray) -> None:
         """Fit the time features' scaling, from their count, sum and sum of squares. The last is a flag, and stays."""
@@ -68,28 +69,6 @@ class Learner(nn.Module):
         """Summed over the batch's terms."""
         raise NotImplementedError
 
-    def tally(self, batches: Iterable[Batch]) -> tuple[np.ndarray, np.ndarray]:
-        """How often each bias's question is answered no and yes, (biases, 2); and the time features' moments."""
-        answers, moments = np.zeros(2 * len(self.bias), np.int64), np.zeros((3, TIME_FEATURES))
-        for batch in batches:
-            bias, answer = self.questions(batch)
-            answers += np.bincount(2 * bias + answer.astype(bool), minlength=len(answers))
-            time = batch.time.astype(np.float64)
-            moments += np.nansum([~np.isnan(time), time, time**2], axis=1)
-        return answers.reshape(-1, 2), moments
-
-    def prepare(self, batches: Iterable[Batch]) -> None:
-        """Fit the time scaling, and start each bias at its base rate."""
-        answers, moments = self.tally(batches)
-        if not self.encoder.standardised:
-            self.encoder.standardise(moments)
-        self.bias.data = self.encoder.tensor(np.log((answers[:, 1] + 0.5) / (answers[:, 0] + 0.5))).float()
-
-    def bias_loss(self, batches: Iterable[Batch]) -> float:
-        """The loss per term of the biases alone. Straight after `prepare`, that is the loss of the base rates."""
-        answers, bias = self.tally(batches)[0], self.bias.detach().cpu().double().numpy()
-        return float((answers * np.logaddexp(0, np.stack([bias, -bias], axis=1))).sum() / max(answers.sum(), 1))
-
 
 class NextDay(Learner):
     """CLMBR. Its output for a row is the representation."""
@@ -101,11 +80,9 @@ class NextDay(Learner):
         return self.encoder.forward(batch, batch.row_days)
 
     def questions(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        assert batch.terms is not None
         return batch.terms.nodes.values, batch.terms.present
 
     def loss(self, batch: Batch) -> Tensor:
-        assert batch.terms is not None
         return objective.loss(self.encoder(batch), self.encoder.embedding, self.bias, batch.terms)
 
 

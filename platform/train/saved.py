@@ -1,5 +1,6 @@
 """Neural models in the store: training one into an artifact, and running a stored one over timelines."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
@@ -10,6 +11,8 @@ from ..data.counts import POINT
 from ..store import Artifact
 from .sequences import read_hierarchy, read_sequences
 from .settings import Network, Schedule
+
+CHECKPOINT_SHARE = 0.02  # of the time at most: on a GPU, writing one can take as long as an epoch
 
 Report = Callable[[dict[str, float]], None]
 
@@ -36,10 +39,14 @@ class Training:
         hierarchy, checkpoint = read_hierarchy(self.timelines), self.out / "checkpoint.safetensors"
         kind = models.Outcome if "label" in self.train else models.NextDay
 
-        def after_epoch(state: loop.State) -> None:
-            if rank == 0:
-                checkpoint.write_arrays(state)
-            report({"epoch": len(state["curve"]), "validation_loss": float(state["curve"][-1, 1])})
+        due = 0.0
+
+        def after_epoch(curve: np.ndarray, state: Callable[[], loop.State]) -> None:
+            nonlocal due
+            if rank == 0 and (start := time.monotonic()) >= due:
+                checkpoint.write_arrays(state())
+                due = start + (time.monotonic() - start) / CHECKPOINT_SHARE
+            report({"epoch": len(curve), "validation_loss": float(curve[-1, 1])})
 
         model = loop.create(kind, self.network, len(hierarchy.children), self.seed)
         if self.start:

@@ -1,5 +1,7 @@
 """A causal transformer over sequences laid end to end. Only attention sees any padding."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,6 +9,9 @@ from torch.nn import functional
 
 from .batches import TIME_FEATURES, offsets, spans
 from .settings import Network
+
+if TYPE_CHECKING:
+    from .gpu.packing import Packing
 
 
 class Padding:
@@ -18,6 +23,7 @@ class Padding:
         counts = np.diff(leaders, append=len(lengths))
         padded = np.repeat(lengths[leaders], counts)
         self.shapes = [(int(count), int(length)) for count, length in zip(counts, lengths[leaders], strict=True)]
+        self.position = torch.as_tensor(spans(0 * lengths, lengths), device=device)
         self.slots = torch.as_tensor(spans(offsets(padded)[:-1], lengths), device=device)
 
     def attend(self, mixed: Tensor) -> Tensor:
@@ -47,7 +53,7 @@ class Block(nn.Module):
             nn.Dropout(network.dropout),
         )
 
-    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+    def forward(self, x: Tensor, padding: "Padding | Packing") -> Tensor:
         x = x + self.merge(padding.attend(self.mix(x).unflatten(1, self.shape)))
         return torch.add(x, self.feed_forward(x))
 
@@ -55,19 +61,22 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.waves = max(1, network.width // 4)
+        self.waves, self.head_width = max(1, network.width // 4), network.head_width
         self.enter = nn.Linear(network.width + TIME_FEATURES + 4 * self.waves, network.width)
         self.blocks = nn.ModuleList(Block(network) for _ in range(network.layers))
         self.norm = nn.LayerNorm(network.width)
 
-    def forward(self, days: Tensor, lengths: np.ndarray, age: Tensor) -> Tensor:
+    def packs(self, processors: int, shared_memory: int) -> bool:
+        """Whether flash attention takes heads of this width."""
+        return self.head_width % 8 == 0 and self.head_width <= 128
+
+    def forward(self, days: Tensor, lengths: "np.ndarray | Packing", age: Tensor) -> Tensor:
         """(days, width + time features) to (days, width). `lengths` fall; `age` is in days."""
-        position = torch.as_tensor(spans(0 * lengths, lengths), device=days.device)
+        padding = Padding(lengths, days.device) if isinstance(lengths, np.ndarray) else lengths
         exponents = torch.arange(self.waves, device=days.device, dtype=days.dtype) / self.waves
         # The fastest wave of age takes half a year: the gap feature already tells of anything shorter.
-        angles = torch.cat([position[:, None] / 10_000**exponents, age[:, None] / (30 * 1000**exponents)], dim=1)
-        x = self.enter(torch.cat([days, angles.sin(), angles.cos()], dim=1))
-        padding = Padding(lengths, days.device)
+        angles = torch.cat([padding.position[:, None] / 10_000**exponents, age[:, None] / (30 * 1000**exponents)], 1)
+        x = self.enter(torch.cat([days, angles.sin(), angles.cos()], dim=1)).to(days.dtype)
         for block in self.blocks:
             x = block(x, padding)
         return self.norm.forward(x)

@@ -7,8 +7,10 @@ import torch
 import toy
 from ehrshift.train import loop, objective
 from ehrshift.train.batches import build
+from ehrshift.train.catalogue import ENCODERS
 from ehrshift.train.gru import Gru
-from ehrshift.train.models import ARCHITECTURES, NextDay
+from ehrshift.train.models import NextDay
+from ehrshift.train.steps import Steps
 from ehrshift.train.transformer import Padding
 
 LENGTHS = [40, 17, 9, 9, 3, 1]
@@ -20,7 +22,7 @@ def batch_of(patients, **options):
 
 def model_of(architecture, device="cpu"):
     model = loop.create(NextDay, toy.network(architecture), len(toy.PARENTS), 0).to(device).eval()
-    model.prepare([batch_of(toy.timelines(LENGTHS))])
+    Steps(model).prepare([batch_of(toy.timelines(LENGTHS))])
     return model
 
 
@@ -33,7 +35,7 @@ def assert_same(one, other, inputs, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("device", toy.DEVICES)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ENCODERS)
 def test_a_day_s_output_ignores_later_days_and_other_patients(architecture, device):
     encoder = model_of(architecture, device).encoder
     patient, other = toy.timelines([20, 20], seed=1)
@@ -51,7 +53,7 @@ def test_a_day_s_output_ignores_later_days_and_other_patients(architecture, devi
     )
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ENCODERS)
 def test_an_unknown_birth_gives_finite_outputs(architecture):
     sequences = toy.sequences(toy.timelines([5]))
     sequences.age[1:] = np.nan
@@ -106,4 +108,4 @@ def test_the_base_rate_loss_is_that_of_each_node_s_frequency():
     batch, model = batch_of(toy.timelines(LENGTHS)), model_of("gru")
     nodes, present = batch.terms.nodes.values, batch.terms.present
     rate = np.array([(present[nodes == node].sum() + 0.5) / ((nodes == node).sum() + 1) for node in nodes])
-    assert model.bias_loss([batch]) == pytest.approx(-np.log(np.where(present, rate, 1 - rate)).mean())
+    assert Steps(model).bias_loss([batch]) == pytest.approx(-np.log(np.where(present, rate, 1 - rate)).mean())

@@ -6,7 +6,8 @@ import pytest
 
 import toy
 from ehrshift.train import loop
-from ehrshift.train.models import ARCHITECTURES, NextDay, Outcome
+from ehrshift.train.catalogue import ENCODERS
+from ehrshift.train.models import NextDay, Outcome
 from ehrshift.train.settings import Schedule
 
 TRAIN, HELD_OUT = toy.timelines([12] * 80), toy.timelines([12] * 30, seed=1)
@@ -27,17 +28,18 @@ def fit(architecture="gru", kind=NextDay, epochs=4, patience=9, device="cpu", la
 
 @pytest.mark.parametrize("device", toy.DEVICES)
 @pytest.mark.parametrize("kind", [NextDay, Outcome])
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ENCODERS)
 def test_it_learns(architecture, kind, device):
     fitted = fit(architecture, kind, epochs=6, device=device)
     assert fitted.curve[:, 1].min() < 0.85 * fitted.base_rate_loss
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_a_resumed_training_ends_where_an_unbroken_one_does(architecture):
+@pytest.mark.parametrize("device", toy.DEVICES)
+@pytest.mark.parametrize("architecture", ENCODERS)
+def test_a_resumed_training_ends_where_an_unbroken_one_does(architecture, device):
     states, noisy = [], {"dropout": 0.2, "code_dropout": 0.2}
-    whole = fit(architecture, network=noisy, after_epoch=states.append)
-    resumed = fit(architecture, network=noisy, resume=states[1])
+    whole = fit(architecture, network=noisy, device=device, after_epoch=lambda curve, state: states.append(state()))
+    resumed = fit(architecture, network=noisy, device=device, resume=states[1])
     np.testing.assert_array_equal(resumed.curve, whole.curve)
     np.testing.assert_equal(resumed.weights, whole.weights)
 
