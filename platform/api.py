@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,7 +15,6 @@ import pandas as pd
 from . import study as studies
 from .cluster import InProcess, RayBackend, exclusive
 from .data import events
-from .data.export import find_export
 from .data.files import estimate_rows, list_files
 from .data.simulator.settings import Simulation
 from .errors import InputError, RunError
@@ -80,7 +79,7 @@ def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[st
         raise InputError(f"--out: {target} exists already. Remove it, or name another file.")
     years = {"id": 1000, "ood": 1001}  # a study needs some, and the profile chooses the real ones
     settings = studies.build({"data": {"path": data}, "years": years}, overrides)
-    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small(settings)) as this:
+    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small) as this:
         text = starter.compose(starter.survey(this), settings, target.uri.rpartition("/")[0])
     target.write_bytes(text.encode())
     terminal.say(f"{text}\nWritten to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
@@ -105,7 +104,7 @@ def evaluate(
     if (place / "cohort.parquet").exists() or source.uri.rpartition("/")[0] == place.uri or source == place:
         raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
     small = sum(map(estimate_rows, list_files(source, "FILE"))) < SMALL / 10  # a row here is resampled many times
-    with _running(settings, place, Terminal(quiet), Tracker(), small) as this:
+    with _running(settings, place, Terminal(quiet), Tracker(), lambda _: small) as this:
         evaluate_file(this, source, horizon)
         graph.deliver(this)
     return _summarise(this, pd.DataFrame())
@@ -138,7 +137,7 @@ def predict(
         "years": facts["years"],
     }
     settings = studies.build(given, overrides)
-    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small(settings)) as this:
+    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small) as this:
         if isinstance(at, pd.DataFrame):
             (scratch / "at.parquet").write_table(at)
             at = (scratch / "at.parquet").uri
@@ -185,16 +184,21 @@ def demo(
 
 
 @contextmanager
-def _running(study: Study, out: Place, terminal: Terminal, tracker: Tracker, small: bool = False) -> Iterator[Run]:
+def _running(
+    study: Study, out: Place, terminal: Terminal, tracker: Tracker, small: Callable[[Run], bool] | None = None
+) -> Iterator[Run]:
     """`small` work is done in this process."""
     status, remote_log = "FAILED", out / "ray.log"
     log = Path(remote_log.path if out.local else f"{tempfile.gettempdir()}/ehrshift-{digest(out.uri)}.log")
     with exclusive(out):
         try:
             with terminal.chatter_to(log), RayBackend(study.resources, out) as backend:
-                if not small:
+                this = Run(study, out, backend, terminal, tracker)
+                if small and small(this):
+                    this.backend = InProcess()
+                else:
                     backend.join(study.inputs, tracker.uri)
-                yield Run(study, out, InProcess() if small else backend, terminal, tracker)
+                yield this
             status = "FINISHED"
         except RunError as error:
             raise RunError(f"{error}\nThe details are in {remote_log}.") from error
@@ -227,8 +231,8 @@ def _folder(out: Location) -> Place:
     return place
 
 
-def _is_small(study: Study) -> bool:
-    return events.plan(find_export(study.data))[1] < SMALL
+def _is_small(this: Run) -> bool:
+    return events.plan(this.export)[1] < SMALL
 
 
 def _summarise(this: Run, timings: pd.DataFrame) -> Result:

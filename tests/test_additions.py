@@ -68,5 +68,7 @@ def test_an_encoder_a_head_a_task_and_a_reader_each_take_a_file_and_a_line(tmp_p
     assert set(auroc.dropna().index) == set(MODELS)
     assert auroc["count_centroid"] > 0.9
     assert (tmp_path / "out/models/weekend/clmbr_mlp_centroid/head.safetensors").exists()
-    assert "CLMBR-MLP + centroid" in (tmp_path / "out/report.html").read_text()
+    report = (tmp_path / "out/report.html").read_text()
+    assert "CLMBR-MLP + centroid" in report
+    assert "Weekend discharge</strong>: discharge on a Saturday or Sunday" in report
     assert libraries_loaded() == [], "a cached run needs none of them"

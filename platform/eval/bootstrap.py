@@ -8,16 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiled import compiled
+from ..data.cohort import enough
 from .metrics import METRICS, Flags, Floats, Integers, Scorer
 from .runner import Runner
 
-MIN_CLASS = 10  # rows of each class that a set needs to be given a number
 DRAWS_AT_ONCE = 1 << 19  # a block of draws stays in the processor's cache
 JOB_SIZE = 100_000_000  # rows × models × replicates: about a second of work
-
-
-def enough(label: Flags, least: int = MIN_CLASS) -> bool:
-    return bool(least <= label.sum() <= len(label) - least)
 
 
 def prevalence_of(label: Flags) -> float:

@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
+from ..data.cohort import enough
 from ..data.hashing import uniform
 from ..data.years import Years
 from ..train import logistic
-from .bootstrap import enough
 from .characteristics import periods
 from .contrasts import ALPHA, holm
 from .means import Mean, freedom, p_above

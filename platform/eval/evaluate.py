@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..data.cohort import MIN_CLASS
 from ..data.years import Years
 from . import contrasts, curves
-from .bootstrap import MIN_CLASS, Sample, Scores, bootstrap_all, interval, prevalence_of
+from .bootstrap import Sample, Scores, bootstrap_all, interval, prevalence_of
 from .catalogue import DEFINITIONS
 from .characteristics import characteristics, periods, subgroups
 from .metrics import METRICS, Flags

@@ -3,14 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ..data.tasks import BUILT_IN
 from ..train.catalogue import MODELS
 
-TASK_TITLES = {
-    "mortality": "Hospital mortality",
-    "long_stay": "Long stay",
-    "readmission": "30-day readmission",
-    "icu": "ICU admission",
-}
+TASK_TITLES = {name: outcome.title for name, outcome in BUILT_IN.items()}
 
 
 @dataclass(frozen=True)

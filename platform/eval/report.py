@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from ..data.cohort import MIN_CLASS
+from ..data.tasks import BUILT_IN
 from ..data.years import Span
 from ..train.catalogue import ENCODERS, HEADS, MODELS
 from . import curve_figures, figures, findings, follow_ups, listings
-from .bootstrap import MIN_CLASS
 from .disclosure import public
 from .drawing import draw
 from .evaluate import combine
@@ -75,6 +76,7 @@ def render(
         tasks=results.tasks,
         models=list(results.looks),
         catalogue=[MODELS[model] for model in results.looks if model in MODELS],
+        outcomes=BUILT_IN,
         parts={**ENCODERS, **HEADS},
         summary=findings.summary(results),
         findings=findings.findings(results),

@@ -11,10 +11,10 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, stdtr
 
-from ..data.cohort import learnable
+from ..data.cohort import enough, learnable
 from ..data.years import Years
 from ..train import logistic
-from .bootstrap import Sample, bootstrap_all, enough, interval, prevalence_of
+from .bootstrap import Sample, bootstrap_all, interval, prevalence_of
 from .contrasts import ALPHA, Contrast
 from .means import Mean, freedom
 from .metrics import BETTER, LOGIT_LIMIT, METRICS, Flags, Floats, limited, losses

@@ -59,8 +59,6 @@ def build_cohort(run: Run, source: Source) -> Rows:
 
 def _write(run: Run, source: Source, out: Artifact) -> None:
     study, persons = run.study, read_persons(source.events)
-    if study.cohort.inpatient is None:  # even with no built-in task: billing codes wait for the stays' discharges
-        stays.check_default_inpatient(source.table("visit_counts"))
     calendar, notation = Calendar(), study.data.notation
     if study.data.year_offsets:
         calendar = Calendar.read(Place.of(study.data.year_offsets), persons, notation)

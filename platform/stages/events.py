@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ..data import events, omop
-from ..data.export import find_export
+from ..data import events, omop, stays
 from ..data.ontology import Ontology
 from ..data.reader import Export
 from ..data.settings import DataSettings, Notation
@@ -33,7 +32,9 @@ class Source:
 
 
 def read_source(run: Run) -> Source:
-    source = ingest(run, run.study.data, run.study.cohort.inpatient)
+    source = ingest(run, run.study.cohort.inpatient)
+    if run.study.cohort.inpatient is None:  # even with no built-in task: billing codes wait for the stays' discharges
+        stays.check_default_inpatient(source.table("visit_counts"))
     if unread := source.export.unread:
         run.note(f"Not read, although named like a table: {', '.join(unread[:5])}{', …' if len(unread) > 5 else ''}.")
     accounting = source.table("accounting")
@@ -49,8 +50,8 @@ def read_source(run: Run) -> Source:
     return source
 
 
-def ingest(run: Run, data: DataSettings, inpatient: tuple[str, ...] | None) -> Source:
-    export = find_export(data)
+def ingest(run: Run, inpatient: tuple[str, ...] | None) -> Source:
+    export, data = run.export, run.study.data
     inpatient = export.reader.inpatient if inpatient is None else inpatient
     out = run.store.artifact(
         "events",

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..data.cohort import enough
 from ..data.counts import Counts, common, tally
 from ..data.flags import flags
 from ..data.years import Years
 from ..eval import catalogue
-from ..eval.bootstrap import enough
 from ..eval.updates import back_test, walk
 from ..store import Artifact
-from ..train.catalogue import MODELS
-from ..train.heads import HEADS, Point
+from ..train.catalogue import HEADS, MODELS
+from ..train.heads import Point
 from ..tune.trials import HeadSearch
 from .cohort import Rows
 from .predictions import Fits

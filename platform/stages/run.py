@@ -3,12 +3,15 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from ..cluster import Backend, Jobs
 from ..data.counts import points_by_shard
+from ..data.export import find_export
+from ..data.reader import Export
 from ..store import Artifact, Place, Store
 from ..study import Study
 from ..terminal import Terminal
@@ -38,6 +41,10 @@ class Run:
     @property
     def store(self) -> Store:
         return Store(self.out / "store")
+
+    @cached_property
+    def export(self) -> Export:
+        return find_export(self.study.data)
 
     def missing(self, artifact: Artifact) -> bool:
         if artifact.done:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
-from ..data import counts, stays
+from ..data import counts
 from ..data.counts import POINT, Counts, points_by_shard
 from ..data.events import ALWAYS, read_events, read_persons
 from ..data.tasks import read_points
@@ -30,8 +30,6 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
         raise InputError(f"--representations: {facts['model']} has none. Choose a clmbr model.")
     asked = read_points(at, "--at", run.study.data.notation, labelled=False)
     source = read_source(run)
-    if run.study.cohort.inpatient is None:
-        stays.check_default_inpatient(source.table("visit_counts"))
     points = asked[asked.subject_id.isin(read_persons(source.events).index)].drop_duplicates()
     points = points.sort_values(POINT, ignore_index=True)
     if points.empty:

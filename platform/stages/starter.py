@@ -37,12 +37,12 @@ class Profile:
 
 def survey(run: Run) -> Profile:
     study, data = run.study, run.study.data
-    source = ingest(run, data, study.cohort.inpatient)
+    source = ingest(run, study.cohort.inpatient)
     visits = profile.visit_kinds(source.table("visit_counts"))
     added = tuple(visits.name[visits.chosen & ~visits.inpatient]) if study.cohort.inpatient is None else ()
     inpatient = (*(study.cohort.inpatient or source.export.reader.inpatient), *added)
     if added:
-        source = ingest(run, data, inpatient)
+        source = ingest(run, inpatient)
 
     care = pd.concat(
         run.map_shards("care units", profile.survey_care, [(source.events, n) for n in range(source.shards)])

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .catalogue import HEADS as HEADS
 from .catalogue import Head
 from .logistic import Weights as Weights
 from .logistic import log_loss
