@@ -25,6 +25,14 @@ ROWS_A_SHARD = 1_500_000
 ROWS_A_CHUNK = 1_000_000
 ALWAYS = np.datetime64("0001-01-01", "us")  # the available time of what has no time, such as sex
 
+# Differences make the sorted columns as small as a compressor would, and are read four times as fast.
+LAYOUT = {
+    "use_dictionary": ["code", "text"],
+    "column_encoding": dict.fromkeys(["subject_id", "available", "time"], "DELTA_BINARY_PACKED"),
+    "compression": "none",
+    "write_statistics": False,
+}
+
 TALLIES = {"codes": 1, "accounting": 3, "moves": 1, "visit_counts": 3}  # how many leading columns identify a row
 MOVES = {
     "billing": "billing codes wait for their stay's discharge",
@@ -116,10 +124,10 @@ def finish(
         billing="|".join(f"(?:{pattern})" for pattern in data.meds.billing) or code_pattern(()),
     ) as database:
         database.execute(reader.script(data) + script("events"))
-        events = database.sql("FROM events").to_arrow_table()
-        for name in ("code", "text"):
-            events = events.set_column(events.column_names.index(name), name, _encoded(events[name]))
-        out.shard(shard).write_table(events, use_dictionary=["code", "text"], write_statistics=False)
+        judged = database.sql("FROM judgement").to_arrow_table()
+        database.register("judged", judged).execute(script("tallies"))
+        events = _in_order(judged)
+        out.shard(shard).write_table(events, **LAYOUT)
         for name, query in {
             "persons": "FROM persons",
             "stays": "SELECT subject_id, admission, discharge, reversed, visits FROM stays",
@@ -134,8 +142,15 @@ def finish(
         }
 
 
-def _encoded(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    return pc.dictionary_encode(column).combine_chunks()
+def _in_order(judged: pa.Table) -> pa.Table:
+    """The events that are kept, by patient and available time. Sorting numbers alone takes half of DuckDB's time."""
+    kept = judged.filter(pc.is_null(judged["reason"])) if judged["reason"].null_count < len(judged) else judged
+    by_time = np.argsort(kept["available"].to_numpy().view(np.int64))
+    patient, patients = pd.factorize(kept["subject_id"].to_numpy(), sort=True)
+    order = by_time[np.argsort(patient.astype(np.min_scalar_type(len(patients)))[by_time], kind="stable")]
+    columns = {name: kept[name] for name in ("subject_id", "available", "time", "stop", "value", "low", "high")}
+    columns |= {name: pc.dictionary_encode(kept[name]) for name in ("code", "text")}
+    return pa.table(columns).combine_chunks().take(order)
 
 
 def _check_size(tables: Iterable[pa.Table]) -> None:

@@ -69,7 +69,7 @@ ASOF JOIN spans s ON d.subject_id = s.subject_id AND d.day >= s.first;
 
 CREATE MACRO single(x) AS CASE WHEN NOT isnan(x) THEN (sign(x) * least(abs(x), 3e38))::FLOAT END;
 
-CREATE TABLE judged AS
+CREATE VIEW judgement AS
 SELECT source, subject_id, time, stop, code,
        single(value) AS value, single(low) AS low, single(high) AS high,
        CASE WHEN single(value) IS NULL THEN text END AS text,
@@ -93,22 +93,3 @@ FROM (
     LEFT JOIN people p ON r.subject_id = p.subject_id
     LEFT JOIN links l ON r.subject_id = l.subject_id AND r.visit_id = l.visit_id
     LEFT JOIN held_days h ON r.subject_id = h.subject_id AND r.time::DATE = h.day);
-
-CREATE VIEW events AS
-SELECT subject_id, available, time, stop, code, value, low, high, text
-FROM judged WHERE reason IS NULL ORDER BY subject_id, available;
-
-CREATE VIEW accounting AS
-SELECT source AS table, if(reason IS NULL, 'kept', 'dropped') AS outcome, coalesce(reason, '') AS reason, count(*) AS rows
-FROM (SELECT source, reason FROM judged UNION ALL SELECT source, reason FROM deaths_judged UNION ALL FROM ledger)
-WHERE source IS NOT NULL GROUP BY ALL
-UNION ALL SELECT 'persons', 'noted', 'several dates of death: the earliest counts', count(*) FROM died WHERE dates > 1
-UNION ALL SELECT 'persons', 'noted', 'death known only from a discharge', count(*) FROM died WHERE NOT recorded
-UNION ALL SELECT 'persons', 'noted', 'no date of birth', count(*) FROM people WHERE birth IS NULL;
-
-CREATE VIEW moves AS
-SELECT moved AS rule, count(*) AS events FROM judged WHERE reason IS NULL AND moved IS NOT NULL GROUP BY ALL;
-
-CREATE VIEW visit_counts AS
-SELECT name, inpatient, year(start) AS year, count(*) AS visits, count(*) FILTER (stop::DATE > start::DATE) AS overnight
-FROM visited GROUP BY ALL;

@@ -159,7 +159,7 @@ def _text(file: File, schema: Schema) -> Iterator[tuple[pa.RecordBatch, dict[str
     numbers = [str(number) for number in range(len(header))]
     wanted = [numbers[position] for position in sorted(set(positions.values()))]
     reading = pyarrow.csv.ReadOptions(
-        column_names=numbers, skip_rows=skip + named, block_size=16 << 20, use_threads=False
+        column_names=numbers, skip_rows=skip + named, block_size=4 << 20, use_threads=False
     )
     parsing = pyarrow.csv.ParseOptions(
         delimiter=delimiter,

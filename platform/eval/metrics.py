@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from ..compiled import compiled
+from ..compiled import compiled, sigmoid
 from .catalogue import DEFINITIONS
 
 Floats = NDArray[np.float64]
@@ -86,23 +86,13 @@ class Scorer:
 
 
 @compiled
-def _sigmoid(z: float) -> float:
-    """Within 1e-10. exp(−z) is a Taylor series of exp(−z/64) squared six times, which vectorises where libm cannot."""
-    t = min(max(z, -40.0), 40.0) * (-1 / 64)
-    e = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720 + t * (1 / 5040)))))))
-    for _ in range(6):
-        e *= e
-    return 1 / (1 + e)
-
-
-@compiled
 def _recalibrate(logit: Floats, label: Floats, weight: Floats, a: float, b: float) -> tuple[float, float]:
     """Newton's method for label ~ sigmoid(a + b·logit). On separated classes it stops once the risks have settled."""
     step_a = step_b = gain = 0.0
     for _ in range(200):
         g_a = g_b = h_aa = h_ab = h_bb = 0.0
         for i in range(len(logit)):
-            risk = _sigmoid(a + b * logit[i])
+            risk = sigmoid(a + b * logit[i])
             residual = weight[i] * (label[i] - risk)
             curvature = weight[i] * risk * (1 - risk)
             g_a += residual
@@ -188,7 +178,7 @@ def _score(
         a, b = (0.0, 0.0) if overlap < 0 else _recalibrate(logit, label, weight, start_a, start_b)
         error = total_loss = expected = 0.0
         for i in range(rows):
-            refitted = label[i] if overlap < 0 else _sigmoid(a + b * logit[i])
+            refitted = label[i] if overlap < 0 else sigmoid(a + b * logit[i])
             error += weight[i] * abs(refitted - risk[i])
             total_loss += weight[i] * loss[i]
             expected += weight[i] * risk[i]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from ..compiled import compiled
+from ..compiled import compiled, sigmoid
 from .batches import TIME_FEATURES, offsets, spans
 from .settings import Network
 
@@ -71,7 +71,7 @@ class _Recurrence(torch.autograd.Function):
         scratch = np.empty((len(ctx.firsts), weight.shape[0]), np.float32)
         _backward(
             gradients[0].contiguous().numpy(),
-            weight.numpy(),
+            weight.T.contiguous().numpy(),
             before.numpy(),
             gates.numpy(),
             ctx.firsts,
@@ -82,6 +82,26 @@ class _Recurrence(torch.autograd.Function):
             d_recurrent.numpy(),
         )
         return d_inputs, d_recurrent.T @ before, d_recurrent.sum(0), None
+
+
+@compiled
+def _product(x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """`x @ w.T`. Most steps have a few sequences, and for those BLAS spends its time on repacking the weights."""
+    if len(x) >= 24:
+        return np.dot(x, w.T)  # type: ignore[no-any-return]
+    out, top = np.empty((len(x), len(w)), x.dtype), len(w) - 1
+    for a in range(0, len(w), 4):
+        b, c, d = min(a + 1, top), min(a + 2, top), min(a + 3, top)
+        for one in range(0, len(x), 2):
+            two = min(one + 1, len(x) - 1)
+            p = q = r = s = t = u = v = z = np.float32(0)
+            for i in range(x.shape[1]):
+                m, n = x[one, i], x[two, i]
+                p, q, r, s = p + m * w[a, i], q + m * w[b, i], r + m * w[c, i], s + m * w[d, i]
+                t, u, v, z = t + n * w[a, i], u + n * w[b, i], v + n * w[c, i], z + n * w[d, i]
+            out[one, a], out[one, b], out[one, c], out[one, d] = p, q, r, s
+            out[two, a], out[two, b], out[two, c], out[two, d] = t, u, v, z
+    return out
 
 
 @compiled
@@ -97,15 +117,14 @@ def _forward(
 ) -> None:
     width = state.shape[1]
     for step in range(len(active)):
-        recurrent = np.dot(state[: active[step]], weight.T)
+        recurrent = _product(state[: active[step]], weight)
         for sequence in range(active[step]):
             day = firsts[sequence] + step
             for i in range(width):
-                reset = ONE / (ONE + np.exp(-(inputs[day, 0, i] + recurrent[sequence, i] + bias[0, i])))
-                update = ONE / (ONE + np.exp(-(inputs[day, 1, i] + recurrent[sequence, width + i] + bias[1, i])))
+                reset = sigmoid(inputs[day, 0, i] + recurrent[sequence, i] + bias[0, i])
+                update = sigmoid(inputs[day, 1, i] + recurrent[sequence, width + i] + bias[1, i])
                 part = recurrent[sequence, 2 * width + i] + bias[2, i]
-                total = inputs[day, 2, i] + reset * part
-                candidate = ONE - (ONE + ONE) / (ONE + np.exp(total + total))  # tanh
+                candidate = 2 * sigmoid(2 * (inputs[day, 2, i] + reset * part)) - 1  # tanh
                 state[sequence, i] = states[day, i] = candidate + update * (state[sequence, i] - candidate)
                 gates[day, 0, i], gates[day, 1, i], gates[day, 2, i], gates[day, 3, i] = reset, update, candidate, part
 
@@ -113,7 +132,7 @@ def _forward(
 @compiled
 def _backward(
     d_states: np.ndarray,
-    weight: np.ndarray,
+    transposed: np.ndarray,
     before: np.ndarray,
     gates: np.ndarray,
     firsts: np.ndarray,
@@ -139,7 +158,7 @@ def _backward(
                 scratch[sequence, i] = d_recurrent[day, i] = d_inputs[day, i]
             for i in range(2 * width, 3 * width):
                 scratch[sequence, i] = d_recurrent[day, i] = d_inputs[day, i] * gates[day, 0, i - 2 * width]
-        through = np.dot(scratch[: active[step]], weight)
+        through = _product(scratch[: active[step]], transposed)
         for sequence in range(active[step]):
             for i in range(width):
                 carried[sequence, i] += through[sequence, i]

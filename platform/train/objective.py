@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..compiled import compiled
+from ..compiled import compiled, sigmoid
 from .batches import Terms
 
-ONE = np.float32(1)
+CACHED = 48_000  # of the outputs' numbers: with their gradients, they stay in the second-level cache
+CHUNK = 256  # terms
 
 
 def loss(outputs: Tensor, embedding: Tensor, bias: Tensor, terms: Terms) -> Tensor:
@@ -38,51 +39,97 @@ class _SparseLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, outputs: Tensor, embedding: Tensor, bias: Tensor, terms: Terms, training: bool) -> Tensor:
         x, w, b = (tensor.detach().contiguous().numpy() for tensor in (outputs, embedding, bias))
-        dx, dw, db = (np.zeros_like(array if training else array[:0]) for array in (x, w, b))
-        total = _sweep(x, w, b, terms.days, terms.nodes.starts, terms.nodes.values, terms.present, training, dx, dw, db)
+        dx, dw, db = (np.zeros(array.shape if training else (0,) * array.ndim, np.float32) for array in (x, w, b))
+        block, starts, total = min(max(CACHED // x.shape[1], 16), 512), terms.nodes.starts, 0.0
+        for first in range(0, len(terms.days), block):
+            days = terms.days[first : first + block]
+            by_node = _by_node(days, starts[first : first + block + 1], terms.nodes.values, terms.present, len(b))
+            total += _sweep(x, w, b, *by_node, training, dx, dw, db)
         ctx.gradients = [torch.from_numpy(array) for array in (dx, dw, db)]
         return torch.tensor(total, dtype=torch.float64)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * gradients[0] for gradient in ctx.gradients), None, None
+        return *(gradient * float(gradients[0]) for gradient in ctx.gradients), None, None
+
+
+@compiled
+def _by_node(
+    days: np.ndarray, starts: np.ndarray, nodes: np.ndarray, present: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some days' terms in the order of their nodes: where each node's begin, their days, and -1 for a yes."""
+    ends = np.zeros(width + 2, np.int64)
+    for node in nodes[starts[0] : starts[-1]]:
+        ends[node + 2] += 1
+    ends = ends.cumsum()
+    day, sign = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.float32)
+    for target in range(len(days)):
+        for term in range(starts[target], starts[target + 1]):
+            place = ends[nodes[term] + 1]
+            day[place], sign[place], ends[nodes[term] + 1] = days[target], 1 - 2 * present[term], place + 1
+    return ends[:-1], day, sign
 
 
 @compiled
 def _sweep(
-    outputs: np.ndarray,
-    embedding: np.ndarray,
+    x: np.ndarray,
+    w: np.ndarray,
     bias: np.ndarray,
-    days: np.ndarray,
     starts: np.ndarray,
-    nodes: np.ndarray,
-    present: np.ndarray,
+    days: np.ndarray,
+    signs: np.ndarray,
     training: bool,
-    d_outputs: np.ndarray,
-    d_embedding: np.ndarray,
+    dx: np.ndarray,
+    dw: np.ndarray,
     d_bias: np.ndarray,
 ) -> float:
-    total, width = 0.0, outputs.shape[1]
-    for target in range(len(days)):
-        day = days[target]
-        product = 1.0  # of factors between 1 and 2, so that one logarithm serves hundreds of terms
-        for term in range(starts[target], starts[target + 1]):
-            node = nodes[term]
-            logit = bias[node]
-            for i in range(width):
-                logit += outputs[day, i] * embedding[node, i]
-            small = np.exp(-abs(logit))
-            product *= 1.0 + small
-            if product > 1e300:
-                total, product = total + np.log(product), 1.0
-            if (logit > 0) != present[term]:
-                total += abs(logit)
-            if training:
-                slope = (ONE if logit > 0 else small) / (ONE + small) - np.float32(present[term])
-                d_bias[node] += slope
-                for i in range(width):
-                    d_outputs[day, i] += slope * embedding[node, i]
-                for i in range(width):
-                    d_embedding[node, i] += slope * outputs[day, i]
-        total += np.log(product)
+    """A chunk of nodes at a time, and four of a node's terms at once, so that its row is loaded a quarter as often."""
+    values = np.empty(len(days), np.float32)  # logits, and then slopes
+    total, first = 0.0, 0
+    for last in range(1, len(bias) + 1):
+        if starts[last] - starts[first] < CHUNK and last < len(bias):
+            continue
+        for node in range(first, last):
+            rest = starts[node + 1] - (starts[node + 1] - starts[node]) % 4
+            for term in range(starts[node], rest, 4):
+                a, b, c, d = days[term], days[term + 1], days[term + 2], days[term + 3]
+                p = q = r = s = bias[node]
+                for i in range(x.shape[1]):
+                    own = w[node, i]
+                    p, q, r, s = p + x[a, i] * own, q + x[b, i] * own, r + x[c, i] * own, s + x[d, i] * own
+                values[term], values[term + 1], values[term + 2], values[term + 3] = p, q, r, s
+            for term in range(rest, starts[node + 1]):
+                a, p = days[term], bias[node]
+                for i in range(x.shape[1]):
+                    p += x[a, i] * w[node, i]
+                values[term] = p
+        total += _cross_entropy(values[starts[first] : starts[last]], signs[starts[first] : starts[last]])
+        for node in range(first, last if training else first):
+            rest = starts[node + 1] - (starts[node + 1] - starts[node]) % 4
+            for term in range(starts[node], rest, 4):
+                a, b, c, d = days[term], days[term + 1], days[term + 2], days[term + 3]
+                p, q, r, s = values[term], values[term + 1], values[term + 2], values[term + 3]
+                for i in range(x.shape[1]):
+                    dw[node, i] += p * x[a, i] + q * x[b, i] + r * x[c, i] + s * x[d, i]
+            for term in range(starts[node], starts[node + 1]):
+                a, p = days[term], values[term]
+                d_bias[node] += p
+                for i in range(x.shape[1]):
+                    dx[a, i] += p * w[node, i]
+                for i in range(x.shape[1] if term >= rest else 0):
+                    dw[node, i] += p * x[a, i]
+        first = last
     return total
+
+
+@compiled
+def _cross_entropy(logits: np.ndarray, signs: np.ndarray) -> float:
+    """Turns the logits into slopes. One logarithm serves all: under a thousand factors of a half cannot underflow."""
+    total, product = 0.0, 1.0
+    for term in range(len(logits)):
+        wrong = np.float64(logits[term] * signs[term])
+        slope = sigmoid(wrong)
+        total += (wrong + abs(wrong)) / 2
+        product *= 0.5 + abs(slope - 0.5)
+        logits[term] = signs[term] * slope
+    return float(total - np.log(product))
