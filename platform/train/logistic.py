@@ -6,16 +6,19 @@ after no iteration at all, and its sparse solvers have no preconditioner, withou
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.optimize import minimize_scalar
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
-from ..compiled import compiled
+from .products import Matrix
 
 TOLERANCE = 1e-7  # a fit ends with the step that lowers the objective by less than this, per row
+ROUGH = 1e-3  # or by less than this share of it, if the fit is then out of the running
+MARGIN = 1.02  # times the least validation loss so far: above that, a fit is out of the running
 MAX_STEPS = 200
 
 Weights = dict[str, np.ndarray]
@@ -29,74 +32,87 @@ def predict(weights: Weights, x: Any) -> np.ndarray:
     return np.asarray(x @ weights["coefficients"] + weights["intercept"])
 
 
-def path(x: Any, y: np.ndarray, strengths: Sequence[float]) -> Iterator[Weights]:
-    """The fit for each C in turn, each started from the last. `x` is dense, or sparse and binary."""
-    x = x.astype(np.float64, copy=False)
-    w, b = np.zeros(x.shape[1]), float(np.log(y.mean() / (1 - y.mean())))
+class Fit(NamedTuple):
+    """A fit, or the difference between two."""
+
+    w: np.ndarray
+    b: np.ndarray  # (1,)
+    logits: np.ndarray
+
+    def plus(self, size: float, other: "Fit") -> "Fit":
+        return Fit(*(mine + size * theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+def path(
+    x: Any, y: np.ndarray, strengths: Sequence[float], validation: tuple[Any, np.ndarray] | None = None
+) -> Iterator[Weights]:
+    """The fit for each C in turn. `x` is dense, or sparse and binary.
+
+    With `validation`, a fit that is far behind an earlier one stops at three digits: weak penalties are the slowest.
+    """
+    solver, held_out, least = _Solver(x, y), validation and Matrix(validation[0]), np.inf
+    odds = np.log([y.mean() / (1 - y.mean())])
+    fit = last = Fit(np.zeros(x.shape[1]), odds, odds.repeat(len(y)))
     for c in strengths:
-        w, b = _minimise(x, y, c, w, b)
-        yield {"coefficients": w, "intercept": np.array([b])}
+        fit, last = solver.extend(fit, fit.plus(-1, last), c), fit
+        for _ in range(MAX_STEPS):
+            fit, before, after = solver.step(fit, c)
+            if before - after < max(TOLERANCE, ROUGH * after):
+                loss = log_loss(held_out.times(fit.w) + fit.b, validation[1]) if held_out and validation else 0
+                if before - after < TOLERANCE or loss > MARGIN * least:
+                    least = min(least, loss)
+                    break
+        else:
+            raise FloatingPointError(f"C = {c:g} did not converge in {MAX_STEPS} steps")
+        yield {"coefficients": fit.w, "intercept": fit.b}
 
 
-def _minimise(x: Any, y: np.ndarray, c: float, w: np.ndarray, b: float) -> tuple[np.ndarray, float]:
-    if not len(w):
-        return w, b
+class _Solver:
+    def __init__(self, x: Any, y: np.ndarray) -> None:
+        self.x, self.matrix, self.y = x, Matrix(x), y
+        self.gram: np.ndarray | None = None  # of dense features: an earlier Hessian, for a curvature that sums to 1
+        self.products = 0  # with the Hessian, in the last step
 
-    def objective(logits: np.ndarray, w: np.ndarray) -> float:
-        return log_loss(logits, y) + float(w @ w) / (2 * c * len(y))
+    def objective(self, fit: Fit, c: float) -> float:
+        return log_loss(fit.logits, self.y) + float(fit.w @ fit.w) / (2 * c * len(self.y))
 
-    logits, precondition = x @ w + b, None
-    for _ in range(MAX_STEPS):
-        p = expit(logits)
-        residual, curvature = p - y, p * expit(-logits) + 1e-300
+    def extend(self, fit: Fit, trend: Fit, c: float) -> Fit:
+        """The best start on the line through the last two fits."""
+        size = minimize_scalar(lambda s: self.objective(fit.plus(s, trend), c), bounds=(0, 10), options={"xatol": 0.03})
+        return fit.plus(size.x, trend)
+
+    def step(self, fit: Fit, c: float) -> tuple[Fit, float, float]:
+        """The next fit, and the objective before and after."""
+        p, matrix = expit(fit.logits), self.matrix
+        residual, curvature = p - self.y, p * expit(-fit.logits) + 1e-300
         # The intercept is eliminated by centring the columns, which also removes the Hessian's largest eigenvalue.
-        mean = curvature @ x / curvature.sum()
-        gradient = residual @ x + w / c - mean * residual.sum()
-        if precondition is None or sparse.issparse(x):
-            precondition = _preconditioner(x, curvature, mean, c)
-        shape = (len(w), len(w))
-        hessian = LinearOperator(shape, partial(_hessian_times, x, curvature, mean, c), dtype=float)
-        step, _ = cg(hessian, -gradient, rtol=0.1, maxiter=250, M=LinearOperator(shape, precondition, dtype=float))
-        step_b = -residual.sum() / curvature.sum() - mean @ step
+        mean = matrix.sums(curvature) / curvature.sum()
+        gradient = matrix.sums(residual) + fit.w / c - mean * residual.sum()
 
-        change, before, size = x @ step + step_b, objective(logits, w), 1.0
-        while (after := objective(logits + size * change, w + size * step)) > before and size > 1e-9:
+        def hessian(v: np.ndarray) -> np.ndarray:
+            self.products += 1
+            return np.asarray(matrix.both(curvature, v, mean @ v) + v / c)
+
+        linear = partial(LinearOperator, (matrix.width, matrix.width), dtype=float)
+        precondition, self.products = linear(self._preconditioner(curvature, mean, c)), 0
+        w, _ = cg(linear(hessian), -gradient, rtol=0.25, maxiter=250, M=precondition)
+        b = np.array([-residual.sum() / curvature.sum() - mean @ w])
+
+        step, before, size = Fit(w, b, matrix.times(w) + b), self.objective(fit, c), 1.0
+        while (after := self.objective(fit.plus(size, step), c)) > before and size > 1e-9:
             size /= 2
-        logits, w, b = logits + size * change, w + size * step, b + size * step_b
-        if before - after < TOLERANCE:
-            return w, b
-    raise FloatingPointError(f"C = {c:g} did not converge in {MAX_STEPS} steps")
+        return fit.plus(size, step), before, after
 
-
-def _hessian_times(x: Any, curvature: np.ndarray, mean: np.ndarray, c: float, v: np.ndarray) -> np.ndarray:
-    if not sparse.issparse(x):
-        return np.asarray((curvature * (x @ v - mean @ v)) @ x + v / c)
-    # As unsigned numbers, indices need no check for a negative sign.
-    starts, columns = x.indptr.astype(np.uint64), x.indices.view(f"u{x.indices.itemsize}")
-    return _add_binary_product(starts, columns, curvature, v, mean @ v, v / c)
-
-
-@compiled
-def _add_binary_product(
-    starts: np.ndarray, columns: np.ndarray, curvature: np.ndarray, v: np.ndarray, centre: float, out: np.ndarray
-) -> np.ndarray:
-    """Both products with x in one pass, which reads each row once and none of its values."""
-    for row in range(len(curvature)):
-        total = -centre
-        for entry in range(starts[row], starts[row + 1]):
-            total += v[columns[entry]]
-        total *= curvature[row]
-        for entry in range(starts[row], starts[row + 1]):
-            out[columns[entry]] += total
-    return out
-
-
-def _preconditioner(x: Any, curvature: np.ndarray, mean: np.ndarray, c: float) -> Callable[[np.ndarray], np.ndarray]:
-    if sparse.issparse(x):
-        diagonal = curvature.sum() * mean * (1 - mean) + 1 / c
-        return lambda v: v / diagonal
-    scaled = np.subtract(x, mean, dtype=np.float32) * np.sqrt(curvature, dtype=np.float32)[:, None]
-    hessian = (scaled.T @ scaled).astype(np.float64)
-    # The margin covers float32's rounding where columns are collinear.
-    np.fill_diagonal(hessian, hessian.diagonal() * (1 + 1e-4) + 1 / c)
-    return partial(linalg.cho_solve, linalg.cho_factor(hessian), check_finite=False)
+    def _preconditioner(self, curvature: np.ndarray, mean: np.ndarray, c: float) -> Callable[[np.ndarray], np.ndarray]:
+        if sparse.issparse(self.x):
+            # The whole diagonal would scatter the many eigenvalues that the penalty alone sets.
+            root = np.sqrt(curvature.sum() * np.abs(mean * (1 - mean)) + 1 / c)
+            return lambda v: v / root
+        if self.gram is None or self.products > 8:  # a new one costs about thirty products
+            scaled = np.subtract(self.x, mean, dtype=np.float32)
+            scaled *= np.sqrt(curvature / curvature.sum(), dtype=np.float32)[:, None]
+            self.gram = (scaled.T @ scaled).astype(np.float64)
+        hessian = curvature.sum() * self.gram
+        # The margin covers float32's rounding where columns are collinear.
+        np.fill_diagonal(hessian, hessian.diagonal() * (1 + 1e-4) + 1 / c)
+        return partial(linalg.cho_solve, linalg.cho_factor(hessian, check_finite=False), check_finite=False)

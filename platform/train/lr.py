@@ -18,7 +18,7 @@ class Grid:
 
 
 def fit(train: Data, validation: Data, grid: Sequence[Point], seed: int) -> Iterator[Weights]:
-    return logistic.path(*train, [point["c"] for point in grid])
+    return logistic.path(*train, [point["c"] for point in grid], validation)
 
 
 def predictor(weights: Weights) -> Callable[[Any], np.ndarray]:

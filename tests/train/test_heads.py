@@ -34,6 +34,15 @@ def test_every_point_of_the_path_is_scikit_learn_s_fit_from_cold(kind):
         assert np.abs(logistic.predict(weights, held_out) - expected).max() < 0.01 * expected.std()
 
 
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_fits_that_are_out_of_the_running_change_neither_the_winner_nor_their_own_losses_much(kind):
+    train, (x, y) = problem(kind)
+    exact = [logistic.predict(weights, x) for weights in logistic.path(*train, HEADS["lr"].grid().c)]
+    losses, weights = search(HEADS["lr"], train, (x, y), grids.points(HEADS["lr"].grid()), 0)
+    assert losses == pytest.approx([logistic.log_loss(logits, y) for logits in exact], rel=0.01)
+    np.testing.assert_allclose(logistic.predict(weights, x), exact[np.argmin(losses)], atol=1e-3)
+
+
 GRIDS = {
     "lr": lr.Grid(),
     "gbm": gbm.Grid(rate=(0.1,), leaves=(4,), boosting=("gbdt", "dart", "goss"), trees=(60,)),
