@@ -31,6 +31,8 @@ from .train import bundle
 Location = str | os.PathLike[str]
 
 SMALL = 2_000_000  # rows that one process gets through in about the time that Ray needs to start
+EVALUATION_KEYS = ("name", "seed", "bootstrap", "years", "report", "resources", "data.date_format", "data.decimal")
+MLFLOW_SERVER = "MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false mlflow server --workers 1"
 DEMO_HOSPITAL = Simulation(patients=8000, days=15, codes=10, prevalence=4, format="parquet")
 
 
@@ -101,6 +103,9 @@ def evaluate(
 
     settings = studies.build({"data": {"path": file}, "years": {"id": id, "ood": ood}}, overrides, source="evaluate")
     source, place = Place.of(file), _folder(out)
+    for key in (override.partition("=")[0].strip() for override in overrides):
+        if not key.startswith(EVALUATION_KEYS):
+            raise InputError(f"--set {key} has no effect on evaluate, which takes {', '.join(EVALUATION_KEYS)}.")
     if (place / "cohort.parquet").exists() or source.uri.rpartition("/")[0] == place.uri or source == place:
         raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
     small = sum(map(estimate_rows, list_files(source, "FILE"))) < SMALL / 10  # a row here is resampled many times
@@ -255,6 +260,7 @@ def _summarise(this: Run, timings: pd.DataFrame) -> Result:
     if "report.html" in this.results:
         say(f"Report   {this.out / 'report.html'}")
     if this.tracker.parent and (uri := this.tracker.uri):
-        local = f"MLFLOW_DISABLE_TELEMETRY=true mlflow server --workers 1 --backend-store-uri {shlex.quote(uri)}"
-        say(f"MLflow   {local if uri.startswith('sqlite:') else 'the server at MLFLOW_TRACKING_URI'}")
+        local = f"{MLFLOW_SERVER} --backend-store-uri {shlex.quote(uri)}"
+        say(f"MLflow   the study '{this.tracker.name}', in:")
+        say(f"  {local if uri.startswith('sqlite:') else 'the server at MLFLOW_TRACKING_URI'}")
     return result

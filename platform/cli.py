@@ -16,7 +16,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can print local variables, which here are patients' rows
 )
 
+SHIFTS = "recoding,case_mix,discharge_practice,icu_surge"
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the study.")]
+
+
+@app.callback(invoke_without_command=True)
+def options(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        from importlib import metadata
+
+        typer.echo(metadata.version("ehrshift"))
+        raise typer.Exit
 
 
 @app.command()
@@ -39,9 +49,7 @@ def simulate(
     days: Annotated[float, Option(help="Mean recorded days a patient.")] = 39,
     codes: Annotated[float, Option(help="Mean codes a day.")] = 26,
     prevalence: Annotated[float, Option(help="A factor on the odds of the rare outcomes.")] = 1,
-    shifts: Annotated[str, Option(help="The shifts to plant, with commas between them, or 'none'.")] = (
-        "recoding,case_mix,discharge_practice,icu_surge"
-    ),
+    shifts: Annotated[str, Option(help=f"Some of {SHIFTS.replace(',', ', ')}; or none.", show_default="all")] = SHIFTS,
     fatal_code: Annotated[bool, Option("--fatal-code", help="Plant a diagnosis that leaks death.")] = False,
     format: Annotated[str, Option(help="csv, csv.gz or parquet.")] = "csv",
 ) -> None:

@@ -61,10 +61,16 @@ class Study:
                     raise ValueError(f"{key}: there is no encoder {encoder!r}.{_hint(encoder, list(ENCODERS))}")
 
     @property
+    def side_files(self) -> dict[str, str]:
+        """The label files and the offsets, by their keys."""
+        paths = {f"tasks.{task.name}.labels": task.labels for task in self.tasks}
+        return {key: path for key, path in (paths | {"data.year_offsets": self.data.year_offsets}).items() if path}
+
+    @property
     def inputs(self) -> list[Place]:
         """Everything that a run reads."""
-        paths = [self.data.path, self.data.vocabulary, self.data.year_offsets, *(task.labels for task in self.tasks)]
-        return [Place.of(path) for path in (*paths, *self.pretraining.reuse.values()) if path]
+        paths = [self.data.path, self.data.vocabulary, *self.side_files.values(), *self.pretraining.reuse.values()]
+        return [Place.of(path) for path in paths if path]
 
     @property
     def pretrained(self) -> list[str]:
@@ -105,7 +111,7 @@ class _Loader(yaml.BaseLoader):
 
 def read(place: Place) -> dict[str, Any]:
     if not place.info().is_file:
-        raise InputError(f"{place} is not a study file. `ehrshift init DATA` writes one.")
+        raise InputError(f"There is no study file {place}. `ehrshift init DATA` writes one.")
     settings = _yaml(place.read_bytes(), str(place))
     if not isinstance(settings, dict):
         raise InputError(f"{place} must hold keys and values, at least data.path and years.")
@@ -125,7 +131,8 @@ def build(given: Mapping[str, Any], overrides: Sequence[str] = (), start: str = 
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"--set {override}: write key=value, such as bootstrap=200.")
-        change = _yaml(text, f"--set {key}")
+        # No YAML value starts with either mark, but a date format and a decimal comma do.
+        change: Any = text if text.startswith(("%", ",")) else _yaml(text, f"--set {key}")
         for part in reversed(key.strip().split(".")):
             change = {part: change}
         _anchor(change, ".")
@@ -192,6 +199,8 @@ def _explain(error: ValidationError) -> Iterator[str]:
         elif problem["type"] != "too_short" or not problem["input"]:
             value = "" if isinstance(problem["input"], dict) else f"{problem['input']!r}: "
             yield f"{key}{': ' if key else ''}{value}{message}{'' if message.endswith('?') else '.'}"
+            if isinstance(problem["input"], str) and "," in problem["input"]:
+                yield "A list needs brackets, as in [a, b]; on the command line, put it in quotes."
 
 
 def keys_at(path: Sequence[str]) -> list[str]:
@@ -208,5 +217,7 @@ def keys_at(path: Sequence[str]) -> list[str]:
 
 
 def _hint(word: str, choices: list[str]) -> str:
+    if "," in word:
+        return f" Write a list as [{word}]"
     near = difflib.get_close_matches(word.lower(), choices, n=1)
     return f" Did you mean {near[0]}?" if near else f" Choose among {', '.join(choices)}."

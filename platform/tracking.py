@@ -130,14 +130,15 @@ class Tracker:
         )
         versions = {f"version.{name}": number for name, number in self.provenance["versions"].items()}
         tags = {"stage": "study", "fingerprint": self.provenance["fingerprint"], **versions}
-        parent = next(self._search(KEY, self.key), None) or self._create(self.key, self._name(), tags)
+        parent = next(self._search(KEY, self.key), None) or self._create(self.key, self.name, tags)
         if not parent.data.params:
             self._log(parent, pd.json_normalize(dict(self.study)).iloc[0].to_dict(), [])
         self.children = {run.data.tags.get(KEY): run for run in self._search("mlflow.parentRunId", parent.info.run_id)}
         self.parent = parent
         return True
 
-    def _name(self) -> str:
+    @property
+    def name(self) -> str:
         return f"{self.study['name']} {self.key[:6]}" + (" (synthetic)" if self.provenance["synthetic"] else "")
 
     def _search(self, tag: str, value: str) -> Iterator[Any]:
@@ -149,7 +150,7 @@ class Tracker:
                 return
 
     def _create(self, key: str, name: str, tags: Mapping[str, str]) -> Any:
-        tags = {**tags, KEY: key, "study": self._name(), "synthetic": str(self.provenance["synthetic"]).lower()}
+        tags = {**tags, KEY: key, "study": self.name, "synthetic": str(self.provenance["synthetic"]).lower()}
         return self.client.create_run(self.experiment, run_name=name, tags={k: v for k, v in tags.items() if v})
 
     def _log(self, run: Any, settings: Mapping[str, Any], metrics: Sequence[tuple[str, float | None, int]]) -> None:

@@ -25,7 +25,7 @@ HEADERS = {
     "value_as_concept_id,value_source_value",
     "concept": "concept_id,concept_name,vocabulary_id,concept_code",
     "concept_ancestor": "descendant_concept_id,ancestor_concept_id",
-    "concept_relationship": "concept_id_1,concept_id_2,relationship_id",
+    "concept_relationship": "concept_id_1,concept_id_2,relationship_id,invalid_reason",
 }
 
 

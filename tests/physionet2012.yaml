@@ -3,7 +3,7 @@
 data:
   path: physionet2012_meds
 tasks:
-  - {name: death, labels: physionet2012_meds/labels/death.parquet}
+  - {name: death, labels: physionet2012_meds/labels/death.parquet, horizon: 30}
 years: {id: 2010-2011, ood: [2012]}
 pretraining: {epochs: 5}
 ete: {epochs: 5}

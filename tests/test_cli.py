@@ -33,7 +33,7 @@ def test_simulate_init_run_and_run_again(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["run", "absent.yaml", "--out", "out"], "absent.yaml is not a study file"),
+        (["run", "absent.yaml", "--out", "out"], "There is no study file"),
         (["run", "study.yaml", "--out", "out", "--set", "sead=1"], "Did you mean seed?"),
         (["run", "study.yaml", "--out", "out", "--until", "end"], "there is no stage 'end'"),
         (["run", "study.yaml", "--out", "study.yaml"], "is a file"),

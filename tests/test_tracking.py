@@ -1,5 +1,7 @@
+import re
 import shutil
 import socket
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -59,6 +61,15 @@ def test_the_study_is_the_parent_of_its_trials_and_final_models(out):
     }
 
 
+def test_the_manual_s_filters_find_runs(out):
+    client, found = runs(out)
+    filters = re.findall(r"(?m)\| `(tags\..* = .*)` \|$", (Path(__file__).parents[1] / "docs/mlflow.md").read_text())
+    counts = [
+        len(client.search_runs([found[0].info.experiment_id], f.replace("mortality", "long_stay"))) for f in filters
+    ]
+    assert counts == [3, 2, 1, 1, 1]
+
+
 def test_curves_and_intervals_are_those_of_the_tables(out):
     client, found = runs(out)
     named = {run.info.run_name: run for run in found}
@@ -66,6 +77,7 @@ def test_curves_and_intervals_are_those_of_the_tables(out):
     assert [point.step for point in curve] == [1, 2]
     assert min(point.value for point in curve) == pytest.approx(pd.read_csv(out / "trials.csv").validation_loss[1])
 
+    assert named["clmbr_gru_lr long_stay"].data.params["encoder.width"] == "8"
     final = named["count_lr long_stay"]
     table = (
         pd.read_csv(out / "metrics.csv")
@@ -73,7 +85,7 @@ def test_curves_and_intervals_are_those_of_the_tables(out):
         .set_index("years")
     )
     assert final.data.metrics["auroc_lower/2018-2021"] == pytest.approx(table.lower["2018-2021"])
-    by_year = {str(point.step): point.value for point in client.get_metric_history(final.info.run_id, "auroc")}
+    by_year = {str(point.step): point.value for point in client.get_metric_history(final.info.run_id, "auroc/by_year")}
     assert by_year == pytest.approx(table.estimate[table.index.str.isdigit()].dropna().to_dict())
 
 

@@ -12,7 +12,7 @@ from .labels import Labelled, day
 from .years import Span, Years
 
 ADULT = 18
-MIN_CLASS = 10  # rows of each class that a set needs to be given a number
+MIN_CLASS = 10  # of each class, that a set needs to be given a number
 
 
 def split_of(subjects: np.ndarray, seed: int) -> np.ndarray:
@@ -36,6 +36,11 @@ def learnable(rows: pd.DataFrame, span: Span, split: str) -> np.ndarray:
 
 def enough(label: np.ndarray, least: int = MIN_CLASS) -> bool:
     return bool(least <= label.sum() <= len(label) - least)
+
+
+def enough_patients(label: np.ndarray, patient: np.ndarray) -> bool:
+    """Patients are what the bootstrap resamples, so many rows of a few are not enough."""
+    return all(len(pd.unique(patient[label == value])) >= MIN_CLASS for value in (False, True))
 
 
 def why_not_fitted(rows: pd.DataFrame, span: Span) -> str | None:

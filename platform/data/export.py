@@ -50,6 +50,7 @@ def find_export(settings: DataSettings) -> Export:
         file.name
         for file in files
         if file.name not in taken and _TABLE_LIKE.search(file.name) and not _NOT_NEEDED.search(file.name)
+        if not file.name.startswith(("labels/", "tasks/"))
         if SUFFIX.search(file.name) or _ARCHIVE.search(file.name)
     ]
     for name in filter(_ARCHIVE.search, unread):

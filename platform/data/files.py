@@ -79,7 +79,7 @@ class Schema:
 def list_files(place: Place, setting: str) -> list[File]:
     """The file at `place`, or the files below it, less the hidden ones that systems and tools leave."""
     if not place.exists():
-        raise InputError(f"{setting}: {place} does not exist. Relative paths start at the study file.")
+        raise InputError(f"{setting}: {place} does not exist.")
     if (info := place.info()).is_file:
         return [File(info.base_name, info.size, info.mtime_ns, place)]
     hidden = re.compile(r"(^|/)([._]|~\$)")

@@ -154,7 +154,12 @@ def _script(settings: DataSettings) -> str:
 _VOCABULARY = {
     "concept": {"concept_id": _integer(), "concept_name": _text(), "vocabulary_id": _text(), "concept_code": _text()},
     "concept_ancestor": {"descendant_concept_id": _integer(), "ancestor_concept_id": _integer()},
-    "concept_relationship": {"concept_id_1": _integer(), "concept_id_2": _integer(), "relationship_id": _text()},
+    "concept_relationship": {
+        "concept_id_1": _integer(),
+        "concept_id_2": _integer(),
+        "relationship_id": _text(),
+        "invalid_reason": _text(),
+    },
     "care_site": {"care_site_id": _integer(), "care_site_name": _text()},
 }
 
@@ -162,7 +167,7 @@ _VOCABULARY = {
 def look_up(vocabulary: Tables, table: str, ids: pd.Index, notation: Notation) -> pd.DataFrame:
     """The rows of a vocabulary table for some ids. The others pass through memory a batch at a time."""
     key, *_ = columns = _VOCABULARY[table]
-    schema = _schema(table, key if table in ("concept", "care_site") else " ".join(columns), **columns)
+    schema = _schema(table, key if table in ("concept", "care_site") else " ".join([*columns][:3]), **columns)
     wanted = pa.array(ids, pa.int64())
     batches = read(vocabulary.get(table, ()) if len(ids) else (), schema, notation)
     kept = pa.concat_tables([schema.empty(), *(batch.filter(pc.is_in(batch[key], wanted)) for batch in batches)])
@@ -178,7 +183,8 @@ def is_synthetic(vocabulary: Tables, notation: Notation) -> bool:
 def links(vocabulary: Tables, codes: pd.Index, notation: Notation) -> Links:
     used = codes.to_series().str.extract(r"^(?!GENDER|RACE|ETHNICITY)[A-Z]+//(-?\d+)$")[0].dropna().astype("int64")
     ids = pd.Index(used.unique())
-    maps = look_up(vocabulary, "concept_relationship", ids, notation).query("relationship_id == 'Maps to'")
+    maps = look_up(vocabulary, "concept_relationship", ids, notation)
+    maps = maps[(maps.relationship_id == "Maps to") & ~maps.invalid_reason.isin(["D", "U"])]
     maps = maps.iloc[:, :2].set_axis(["child", "parent"], axis=1).dropna()
     pairs: list[pd.DataFrame] = []
     wanted, seen = ids.union(maps.parent.unique()), ids[:0]

@@ -56,9 +56,11 @@ SELECT source, subject_id, moment(start_time, start_date) AS time, false AS stat
                 nullif(value_source_value, 'NA')) AS text,
        NOT coalesce(list_contains(getvariable('timely_types'), type), false) AND (
            domain IN ('CONDITION', 'PROCEDURE')
-           -- The type concepts of claims (facility, inpatient, outpatient, pharmacy, professional) and EHR billing.
-           OR coalesce(type IN (32810, 32811, 32812, 32821, 32844, 32845, 32846, 32852, 32853, 32854, 32855, 32859,
-                                32860, 32861, 32866, 32869, 32871, 32872, 32873, 38000175, 38000179), false)) AS billing
+           -- The type concepts of claims, bills, discharge records and death certificates; then the retired ones.
+           OR coalesce(type IN (32810, 32811, 32812, 32814, 32815, 32816, 32821, 32823, 32824, 32844, 32845, 32846, 32852,
+                                32853, 32854, 32855, 32859, 32860, 32861, 32866, 32869, 32871, 32872, 32873, 32875, 32881,
+                                32886, 32019, 38000175, 38000179)
+                       OR type BETWEEN 38000183 AND 38000244 OR type BETWEEN 38000248 AND 38000274, false)) AS billing
 FROM clinical
 UNION ALL BY NAME
 SELECT subject_id, true AS static, false AS billing,

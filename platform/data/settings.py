@@ -68,7 +68,7 @@ class DataSettings:
             raise ValueError("end cannot be placed among dates that are shifted per patient; remove it")
         for form in self.date_format:
             if "%Y" not in form:
-                raise ValueError(f"date_format {form!r} needs %Y: a year of two digits does not tell its century")
+                raise ValueError(f"date_format {form!r} needs %Y, as in '%m/%d/%Y': two digits do not tell a century")
 
     @property
     def notation(self) -> Notation:

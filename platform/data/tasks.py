@@ -20,6 +20,8 @@ BUILT_IN = {
     "icu": outcomes.ICU,
 }
 
+HORIZON = 90  # days, where none is given: a shorter one would let models learn outcomes from after their years
+
 _COLUMNS = {
     "subject_id": Column("integer", ("subject_id", "person_id", "patient_id")),
     "prediction_time": Column("time"),
@@ -33,7 +35,7 @@ class Task:
 
     name: Annotated[str, Field(min_length=1, max_length=100)]
     labels: str | None = None
-    horizon: Annotated[float, Field(ge=0, le=36_500)] = 0
+    horizon: Annotated[float, Field(ge=0, le=36_500)] | None = None
 
     def __post_init__(self) -> None:
         if self.labels is None and self.name not in BUILT_IN:
@@ -42,6 +44,10 @@ class Task:
             raise ValueError("a horizon belongs to a task with a label file")
         if self.name == "all":
             raise ValueError("the attrition table uses the name 'all'; choose another")
+
+    @property
+    def days(self) -> float:
+        return HORIZON if self.horizon is None else self.horizon
 
 
 def read_points(place: Place, setting: str, notation: Notation, labelled: bool) -> pd.DataFrame:
@@ -76,5 +82,5 @@ def custom(task: Task, rows: pd.DataFrame, persons: pd.DataFrame) -> Labelled:
         "no such patient in the data": ~rows.subject_id.isin(persons.index),
         "before birth": rows.prediction_time < person.birth,
     }
-    known = rows.prediction_time + pd.Timedelta(days=task.horizon).as_unit("us")
+    known = rows.prediction_time + pd.Timedelta(days=task.days).as_unit("us")
     return Labelled(rows.subject_id, rows.prediction_time, rows.label.fillna(False).astype(bool), known, left_out)

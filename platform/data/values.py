@@ -1,6 +1,9 @@
 """Columns as users' files hold them, turned into typed columns. A value is parsed or refused, never lost."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
+from itertools import product
 from typing import Literal
 
 import duckdb
@@ -20,10 +23,11 @@ TYPES = {
     "text": pa.string(),
 }
 MISSING = ("", "NULL", "NA", "N/A", "#N/A", "NAN", "NAT", "NONE", "\\N", "<NA>")
+_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", ":%H:%M:%S", " %I:%M:%S %p", " %I:%M %p")
 UNAMBIGUOUS_DATES = tuple(
     day + clock
     for day in ("%Y-%m-%d", "%Y/%m/%d", "%d-%b-%Y", "%d %b %Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%d %B %Y")
-    for clock in ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", ":%H:%M:%S", " %I:%M:%S %p", " %I:%M %p")
+    for clock in _CLOCKS
 )
 
 # DuckDB's casts round 1.5 to an integer, read 03/08/18 as the year 3 and take PM for a time zone; hence the guards.
@@ -40,17 +44,27 @@ _PARSERS = {
 }
 _REMEDIES = {
     "integer": "is not a whole number. Export ids in full; a spreadsheet shortens long ones",
-    "number": "is not a number. If the files write decimal commas, set data.decimal: ','",
+    "number": "is not a number. Correct it or, if the files write decimal commas, set data.decimal: ','",
     "boolean": "is not a label. Write 0 or 1, or true or false",
-    "time": "is not a date that reads only one way. Correct it, or give its form in data.date_format, "
-    "such as ['%d/%m/%Y', '%d/%m/%Y %H:%M']",
+    "time": "is not a date in a known form. Save the column as yyyy-mm-dd hh:mm, with years of four digits",
 }
+_LOCAL_DATES = [mark.join((*order, "%Y")) for order in (("%d", "%m"), ("%m", "%d")) for mark in "/.-"]
 
 
 class BadValue(ValueError):
     def __init__(self, row: int, value: object, kind: Kind) -> None:
-        super().__init__(f"{str(value)[:80]!r} {_REMEDIES[kind]}.")
+        advice = _REMEDIES[kind]
+        if kind == "time" and (forms := " or ".join(map(repr, _forms_of(str(value).strip())))):
+            advice += f"; or add its form to data.date_format: {forms}"
+        super().__init__(f"{str(value)[:80]!r} {advice}.")
         self.row = row
+
+
+def _forms_of(text: str) -> Iterator[str]:
+    for day, clock in product(_LOCAL_DATES, _CLOCKS):
+        with suppress(ValueError):
+            datetime.strptime(text, day + clock)
+            yield day + clock
 
 
 def typed(column: pa.ChunkedArray, kind: Kind, notation: Notation) -> pa.ChunkedArray:

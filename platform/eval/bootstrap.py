@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiled import compiled
-from ..data.cohort import enough
+from ..data.cohort import enough, enough_patients
 from .metrics import METRICS, Flags, Floats, Integers, Scorer
 from .runner import Runner
 
@@ -32,7 +32,7 @@ class Sample:
 
     @property
     def large_enough(self) -> bool:
-        return enough(self.label)
+        return enough_patients(self.label, self.patient)
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def combine(per_task: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.Data
 
 def _metrics(sample: Sample, scored: Mapping[str, Scores]) -> Iterator[Record]:
     counts = {"rows": len(sample.label), "events": sample.label.sum(), "patients": len(np.unique(sample.patient))}
-    too_small = f"fewer than {MIN_CLASS} rows with the outcome, or without it"
+    too_small = f"fewer than {MIN_CLASS} patients with the outcome, or without it"
     for model in sample.logits:
         record = counts | {"model": model}
         if model not in scored:

@@ -54,10 +54,12 @@ def read_predictions(
     given = {column for column in rows if rows[column].notna().any()}
     rows = _dated(_checked(rows, given), given, horizon)
     used = rows[np.any([group.holds(rows.year) for group in years.groups], axis=0)]
-    if not years.id.holds(used.year).any():
-        raise InputError(
-            f"--id: no row of {file} lies in {years.id}; its rows run from {rows.year.min()} to {rows.year.max()}."
-        )
+    for group in years.groups:
+        if not group.holds(used.year).any():
+            raise InputError(
+                f"--{'id' if group == years.id else 'ood'}: no row of {file} lies in {group}; "
+                f"its rows run from {rows.year.min()} to {rows.year.max()}."
+            )
     if not (used.split == "test").any():
         raise InputError(f"{file}, column split: no row of these years is a test row. Without that column, all are.")
     notes = {

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ..data import stays, tasks
 from ..data.calendar import SHIFTED, Calendar, look_shifted
-from ..data.cohort import Cohort, learnable, why_not_fitted
+from ..data.cohort import MIN_CLASS, Cohort, enough_patients, learnable, why_not_fitted
 from ..data.events import read_persons
 from ..data.files import list_files
 from ..data.labels import DAY, day
@@ -28,14 +28,12 @@ class Rows:
 
 def build_cohort(run: Run, source: Source) -> Rows:
     study = run.study
-    given = {f"tasks.{task.name}.labels": task.labels for task in study.tasks}
-    given["data.year_offsets"] = study.data.year_offsets
     out = run.store.artifact(
         "cohort",
         1,
         events=source.events,
-        files={key: list_files(Place.of(path), key) for key, path in given.items() if path},
-        tasks=[(task.name, task.horizon) for task in study.tasks],
+        files={key: list_files(Place.of(path), key) for key, path in study.side_files.items()},
+        tasks=[(task.name, task.days) for task in study.tasks],
         settings=[study.cohort, study.years, study.data.end, study.seed],
     )
     if run.missing(out):
@@ -47,14 +45,42 @@ def build_cohort(run: Run, source: Source) -> Rows:
         run.note(SHIFTED)
     for task in study.tasks:
         own = rows[rows.task == task.name].reset_index(drop=True)
+        if task.labels:
+            _account_for_labels(run, task, (out / "attrition.parquet").read_frame())
         if reason := out.facts["reasons"].get(task.name) or why_not_fitted(own, study.years.id):
             run.note(f"The task {task.name} is skipped: {reason}.")
         else:
             fitted[task.name] = own
             run.terminal.say(f"  {task.name}: {len(own):,} rows, {own.label.mean():.1%} positive")
+    test = {name: own[own.split == "test"] for name, own in fitted.items()}
+    if thin := [
+        f"{name} in {group}"
+        for name, own in test.items()
+        for group in study.years.groups
+        if not enough_patients(*own.loc[group.holds(own.year), ["label", "subject_id"]].to_numpy().T)
+    ]:
+        run.note(
+            f"Too few to measure (under {MIN_CLASS} test patients with or without the outcome): {', '.join(thin)}."
+        )
     training = rows.subject_id[learnable(rows, study.years.id, "train") & rows.task.isin(fitted)]
     offsets = (out / "offsets.parquet").read_frame().set_index("subject_id") if study.data.year_offsets else None
     return Rows(out, fitted, Calendar(offsets), training.drop_duplicates().sort_values(ignore_index=True))
+
+
+def check_years(run: Run, rows: Rows) -> None:
+    """Before any training, refuse years in which nothing could be tested."""
+    years = pd.concat(own.year for own in rows.tasks.values())
+    for group in run.study.years.ood:
+        if not group.holds(years).any():
+            raise InputError(f"years.ood: no task has a row in {group}. `ehrshift init` lists the data's years.")
+
+
+def _account_for_labels(run: Run, task: tasks.Task, attrition: pd.DataFrame) -> None:
+    own = attrition[attrition.task == task.name]
+    if removed := [f"{row.removed:,} {row.rule}" for row in own.itertuples() if row.removed]:
+        run.terminal.say(f"  {task.name}: of {own.left.max():,} labels, left out: {'; '.join(removed)}", "yellow")
+    if task.horizon is None:
+        run.note(f"The task {task.name} has no horizon, so its outcomes are taken to be known after {task.days} days.")
 
 
 def _write(run: Run, source: Source, out: Artifact) -> None:

@@ -65,7 +65,7 @@ def training(run: Run, timelines: Artifact, train: pd.DataFrame, validation: pd.
     """A neural trial under its key. `settings` are the `network`, the `schedule` and perhaps the `start`."""
     inputs = {"timelines": timelines, "train": train, "validation": validation, "start": None, **settings}
     inputs |= {"context": run.study.features.context, "seed": run.study.seed}
-    return Training(run.store.artifact("network", 1, **inputs), **inputs)
+    return Training(run.store.artifact("network", 2, **inputs), **inputs)
 
 
 def grid_trials(

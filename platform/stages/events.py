@@ -10,7 +10,7 @@ from ..data.reader import Export
 from ..data.settings import DataSettings, Notation
 from ..errors import InputError
 from ..eval.tables import to_csv
-from ..store import Artifact
+from ..store import Artifact, Place
 from .run import Run
 
 
@@ -35,7 +35,8 @@ def read_source(run: Run) -> Source:
     source = ingest(run, run.study.cohort.inpatient)
     if run.study.cohort.inpatient is None:  # even with no built-in task: billing codes wait for the stays' discharges
         stays.check_default_inpatient(source.table("visit_counts"))
-    if unread := source.export.unread:
+    root, named = Place.of(run.study.data.path), [Place.of(path) for path in run.study.side_files.values()]
+    if unread := [name for name in source.export.unread if root / name not in named]:
         run.note(f"Not read, although named like a table: {', '.join(unread[:5])}{', …' if len(unread) > 5 else ''}.")
     accounting = source.table("accounting")
     rows = accounting.groupby("outcome").rows.sum()
@@ -55,14 +56,14 @@ def ingest(run: Run, inpatient: tuple[str, ...] | None) -> Source:
     inpatient = export.reader.inpatient if inpatient is None else inpatient
     out = run.store.artifact(
         "events",
-        2,
+        3,
         files=export.tables,
         inpatient=sorted(set(inpatient)),
         settings=[data.availability, data.codes, sorted(data.timely_types), data.notation, data.meds],
     )
     if run.missing(out):
         _shard(run, export, data, inpatient, out)
-    ontology = run.store.artifact("ontology", 1, events=out, files=export.vocabulary)
+    ontology = run.store.artifact("ontology", 2, events=out, files=export.vocabulary)
     if run.missing(ontology):
         run.map_shards("ontology", _write_ontology, [(ontology, out, export, data.notation)])
     return Source(export, out, ontology)

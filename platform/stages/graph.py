@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import pandas as pd
 import yaml
 
+from ..data.files import list_files
+from ..errors import InputError
 from ..eval.tables import to_csv
-from ..store import digest
+from ..store import Place, digest
 from ..train.catalogue import MODELS
 from ..tune import grids
-from .cohort import Rows, build_cohort
+from .cohort import Rows, build_cohort, check_years
 from .encoders import build_encoders, open_reused
 from .events import Source, read_source
 from .features import build_features
@@ -22,12 +24,14 @@ from .report import provenance, write_report
 from .run import Pending, Run
 
 STAGES = ("events", "cohort", "features", "encoders", "predictions", "metrics", "report")
-DELIVERED = "store/delivered.json"
+DELIVERED = ".delivered.json"  # the files of the results folder that runs wrote, and may replace
 
 
 def _stages(run: Run) -> Iterator[None]:
     """Pauses after each of `STAGES`."""
     reused = open_reused(run.study)
+    for setting, path in run.study.side_files.items():  # now, rather than after the whole export is read
+        list_files(Place.of(path), setting)
     source = read_source(run)
     yield
     rows = build_cohort(run, source)
@@ -35,6 +39,7 @@ def _stages(run: Run) -> Iterator[None]:
     yield
     features = build_features(run, source, rows)
     yield
+    check_years(run, rows)
     encoders = build_encoders(run, source, features, reused)
     yield
     fits = predict(run, source, rows, features, encoders)
@@ -52,7 +57,9 @@ def _resolve(run: Run, source: Source, rows: Rows) -> None:
     given, run.study = run.study, run.study.sized(len(rows.training_patients))
     if rows.tasks and any(MODELS[name].encoder for name in given.models):
         before, after = (pd.json_normalize(study.plain()).iloc[0] for study in (given, run.study))
-        if chosen := [f"{key} = {after[key]}" for key in after.index if before[key] != after[key]]:
+        used = tuple(f"grids.{MODELS[name].encoder}." for name in given.models)
+        keys = [key for key in after.index if key.startswith(used) or not key.startswith("grids.")]
+        if chosen := [f"{key} = {after[key]}" for key in keys if before[key] != after[key]]:
             run.note(f"Chosen to suit the cohort's size: {', '.join(chosen)}.")
     study = {key: value for key, value in run.study.plain().items() if key != "resources"}
     run.tracker.describe(digest([study, rows.artifact, source.ontology]), study, provenance(source))
@@ -88,6 +95,8 @@ def deliver(run: Run) -> bool:
     now = {name: artifact.key for name, artifact in run.results.items()}
     changed = [name for name, key in now.items() if before.get(name) != key]
     stale = [name for name in before if name not in now and (changed or "report.html" in now)]
+    if foreign := [name for name in now if name not in before and (run.out / name).exists()]:
+        raise InputError(f"--out: {run.out / foreign[0]} is not from ehrshift. Move it away, and run this again.")
     record.write_json(before | dict.fromkeys(changed + stale))  # so that a kill halfway is mended by the next run
     for name in stale:
         (run.out / name).delete()
@@ -96,9 +105,7 @@ def deliver(run: Run) -> bool:
             (artifact / name).copy_to(run.out / name)
     record.write_json({name: key for name, key in before.items() if name not in stale} | now)
     if stale and "report.html" not in now:
-        run.terminal.say(
-            "An earlier study's later results are no longer shown here. Running it again brings them back."
-        )
+        run.terminal.say("An earlier study's later results are removed. Running it again restores them from the store.")
     return before.keys() <= {*now, *stale}
 
 

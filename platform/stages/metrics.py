@@ -39,9 +39,11 @@ def measure(
                 if row.period == "group":
                     points.append((f"{row.metric}{suffix}/{row.years}", value, 0))
                 if row.years.isdigit():  # the year is the step, so that MLflow charts a metric against it
-                    points.append((f"{row.metric}{suffix}", value, int(row.years)))
+                    points.append((f"{row.metric}{suffix}/by_year", value, int(row.years)))
         tags = {"model": model, "task": task, "stage": "final"}
         settings = fit.searches[0].settings if len(fit.searches) == 1 else {}
+        if fit.network and not fit.network.facts["end_to_end"]:
+            settings |= {f"encoder.{key}": value for key, value in fit.network.facts["network"].items()}
         run.tracker.child(f"{model}/{task}/{out.key}", f"{model} {task}", tags, settings, points)
     return out
 

@@ -150,7 +150,7 @@ def _head(run: Run, name: str, task: str, own: pd.DataFrame, inputs: Counts | Ou
         "min_rows": run.study.features.min_rows if isinstance(inputs, Counts) else 0,
         "seed": run.study.seed,
     }
-    trial = HeadSearch(run.store.artifact("head", 1, features=inputs.artifact, **settings), inputs, **settings)
+    trial = HeadSearch(run.store.artifact("head", 2, features=inputs.artifact, **settings), inputs, **settings)
     return Search(name, task, "head", str(span), grid, [trial])
 
 

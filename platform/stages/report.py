@@ -1,6 +1,6 @@
 """The report stage: the page, its figures, and the tables that may leave the hospital."""
 
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any
 
 import pandas as pd
@@ -24,7 +24,8 @@ def provenance(source: Source) -> dict[str, Any]:
         "events": source.events.facts["events"],
         "ontology_coverage": source.ontology.facts["coverage"],
         "fingerprint": digest([source.export.tables, source.export.vocabulary]),
-        "versions": {name: version(name) for name in LIBRARIES},
+        # Those that are installed: a Ray job may bring this package in its working directory.
+        "versions": {name: each.version for name in LIBRARIES for each in list(distributions(name=name))[:1]},
     }
 
 

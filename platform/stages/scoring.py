@@ -44,7 +44,12 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
     elif isinstance(inputs, Outputs):
         logits[:] = inputs.transform(every)[:, 0]
     if recalibrate:
-        logits = facts["recalibration"]["intercept"] + facts["recalibration"]["slope"] * logits
+        intercept, slope = (facts["recalibration"][name] for name in ("intercept", "slope"))
+        logits = intercept + slope * logits
+        line = (
+            f"intercept {intercept:.3f}, slope {slope:.3f}" if (intercept, slope) != (0, 1) else "none was recommended"
+        )
+        run.terminal.say(f"  Recalibration: {line}.")
 
     jobs = [(source.events, *part) for part in enumerate(points_by_shard(points, source.shards))]
     history = pd.concat(run.map_shards("histories", _has_history, jobs)).sort_index()
@@ -72,7 +77,9 @@ def _inputs(run: Run, source: Source, model: Artifact, points: pd.DataFrame) -> 
     else:
         known, write = code_of(read_names(model, neural=False)), partial(counts.write, source.events, model)
     share = uses[uses.index.isin(known)].sum() / max(uses.sum(), 1)
-    run.terminal.say(f"  The model reads {share:.0%} of the events; it knows nothing of the others' codes.")
+    run.terminal.say(f"  The model knows the codes of {share:.0%} of the events.")
+    if share < 0.5:
+        run.note("Most events have codes that the model ignores. If this export is coded another way, do not use it.")
     run.fill("scoring", [(write, {out: points})], source.shards, neural=bool(features.timelines))
     return Outputs(out, points) if features.timelines else Counts(out, points)
 

@@ -113,12 +113,17 @@ def _lines(found: Profile, study: Study, folder: str) -> Iterator[str]:
         near = "://" not in text + folder and os.path.commonpath([text, folder]) == folder
         return os.path.relpath(text, folder) if near else text
 
+    def count(number: int) -> str:
+        """A study file gets shared, so it keeps the report's rule for small counts."""
+        return f"<{study.report.min_cell}" if 0 < number < study.report.min_cell else f"{number:,}"
+
     source, given = found.source, study.plain()
     defaults = replace(study, data=type(study.data)(""), cohort=type(study.cohort)()).plain()
     accounting = source.table("accounting")
     yield f"# {source.events.facts['patients']:,} patients in {source.export.reader.name}. Check the choices below."
     yield from _comment(
-        f"{r.rows:>12,} {r.table}: {r.outcome} {r.reason}" for r in accounting.query("outcome != 'kept'").itertuples()
+        f"{count(r.rows):>12} {r.table}: {r.outcome} {r.reason}"
+        for r in accounting.query("outcome != 'kept'").itertuples()
     )
     yield f"# The ontology covers {source.ontology.facts['coverage']:.0%} of events (see data.vocabulary)."
     yield "data:"
@@ -133,7 +138,7 @@ def _lines(found: Profile, study: Study, folder: str) -> Iterator[str]:
         yield "\ncohort:\n  # Kinds of visit, and the share that last overnight. * = taken as admissions."
         yield from _comment(
             (
-                f"{'*' if r.chosen else ' '} {r.name:>10} {r.visits:>10,} visits {r.share:>5.0%}  {r.label}"
+                f"{'*' if r.chosen else ' '} {r.name:>10} {count(r.visits):>10} visits {r.share:>5.0%}  {r.label}"
                 for r in found.visits[:SHOWN].itertuples()
             ),
             "  ",
@@ -149,7 +154,7 @@ def _lines(found: Profile, study: Study, folder: str) -> Iterator[str]:
                 yield f"  # {title} that look like an ICU. A star marks those taken; any one match makes ICU care."
                 yield from _comment(
                     (
-                        f"{'*' if r.chosen else ' '} {r.value:>20} {r.rows:>8,} rows  {r.label}"
+                        f"{'*' if r.chosen else ' '} {r.value:>20} {count(r.rows):>8} rows  {r.label}"
                         for r in rows[:SHOWN].itertuples()
                     ),
                     "  ",
@@ -160,14 +165,16 @@ def _lines(found: Profile, study: Study, folder: str) -> Iterator[str]:
 
     yield "\ntasks:"
     for task in found.tasks:
-        labelled = {"name": task.name, "labels": path(task.labels or "/"), "horizon": task.horizon}
+        labelled = {"name": task.name, "labels": path(task.labels or "/"), "horizon": task.days}
         yield (
             f"  - {_value(labelled)}  # horizon: days until the outcome is known" if task.labels else f"  - {task.name}"
         )
     yield f"\n# {'Admissions' if len(found.visits) else 'Labels'} by year."
-    yield from _comment(textwrap.wrap(", ".join(f"{year}={rows}" for year, rows in found.by_year.items()), 110))
+    yield from _comment(textwrap.wrap("; ".join(f"{year}={count(rows)}" for year, rows in found.by_year.items()), 110))
     yield f"years: {{id: {found.years.id}, ood: [{', '.join(map(str, found.years.ood))}]}}"
     yield f"\nmodels: [{', '.join(study.models)}]"
+    yield "\n# Unset, sizes suit the cohort. The results folder's resolved.yaml lists every key. For example:"
+    yield "# pretraining: {epochs: 10}\n# grids: {gru: {width: 128, rate: [0.01, 0.003]}, lr: {c: [0.01, 0.1, 1]}}"
 
 
 def _comment(lines: Iterable[str], indent: str = "") -> Iterator[str]:

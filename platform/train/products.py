@@ -12,7 +12,7 @@ class Matrix:
     def __init__(self, x: Any) -> None:
         self.rows, self.width = x.shape
         # Unsigned indices need no check for a negative sign, and short ones halve what is read from memory.
-        self.parts = (
+        self.parts: tuple[Any, Any, Any] = (
             (None, x.indptr.astype(np.uint64), x.indices.astype(np.uint16 if self.width <= 1 << 16 else np.uint32))
             if sparse.issparse(x)
             else (np.ascontiguousarray(x), None, None)

@@ -82,7 +82,7 @@ def test_what_counts_as_billing_in_omop(tmp_path):
         tmp_path / "x",
         visit_occurrence=[STAY],
         condition_occurrence=[f"1,1,{at},10,32817", f"1,2,{at},10,32840"],
-        drug_exposure=[f"1,3,{at},10,32838", f"1,4,{at},10,32821", "1,5,2018-03-02 00:00:00"],
+        drug_exposure=[f"1,3,{at},10,32838", f"1,4,{at},10,32821", "1,5,2018-03-02 00:00:00", f"1,6,{at},10,32823"],
     )
     timely = exports.available(folder, data={"timely_types": 32840})
     assert timely == {
@@ -91,6 +91,7 @@ def test_what_counts_as_billing_in_omop(tmp_path):
         "DRUG//3": at,
         "DRUG//4": DISCHARGE,
         "DRUG//5": "2018-03-02 23:59",
+        "DRUG//6": DISCHARGE,
     }
     assert exports.source(folder).table("moves").values.tolist() == [["billing", 3], ["undated", 1]]
     assert set(exports.available(folder, data={"availability": "recorded"}).values()) == {at, "2018-03-02 23:59"}

@@ -41,7 +41,8 @@ def test_prefixes_and_several_parents():
 
 def test_an_athena_download(tmp_path):
     rows = [f"1,{concept},2018-01-01" for concept in (1, 5, 6)]
-    folder = exports.omop(tmp_path / "x", condition_occurrence=rows, concept_relationship=["5,1,Maps to", "6,1,Is a"])
+    relations = ["5,1,Maps to", "6,1,Is a", "6,1,Maps to,D"]
+    folder = exports.omop(tmp_path / "x", condition_occurrence=rows, concept_relationship=relations)
     (folder / "2b_concept.csv").write_text("concept_id,concept_name\n6,Local\n")
     athena = tmp_path / "athena"
     athena.mkdir()
