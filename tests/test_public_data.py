@@ -74,7 +74,8 @@ def test_init_writes_a_study_that_runs(name, public_data, tmp_path):
         assert set(pd.read_csv(tmp_path / "metrics.csv").task) == {"readmission"}
         assert rows.query("table == 'device_exposure'").rows.iloc[0] == 4995
     if name == "mimic_demo_omop_labs":
-        assert exports.events(shutil.copytree(public_data / name, tmp_path / "x")).high.notna().any()
+        copy = shutil.copytree(public_data / name, tmp_path / "x")
+        assert exports.events(copy, cohort={"inpatient": done.study.cohort.inpatient}).high.notna().any()
 
 
 @pytest.mark.parametrize("kind", ["omop", "meds"])

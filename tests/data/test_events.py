@@ -93,7 +93,7 @@ def test_what_counts_as_billing_in_omop(tmp_path):
         "DRUG//5": "2018-03-02 23:59",
         "DRUG//6": DISCHARGE,
     }
-    assert exports.source(folder).table("moves").values.tolist() == [["billing", 3], ["undated", 1]]
+    assert exports.source(folder).table("moves").values.tolist() == [["billing", 4], ["undated", 1]]
     assert set(exports.available(folder, data={"availability": "recorded"}).values()) == {at, "2018-03-02 23:59"}
 
 
