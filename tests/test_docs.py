@@ -41,8 +41,9 @@ def test_the_demo_and_then_the_manual_s_commands_on_its_data(tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stderr
 
-    small = "models=clmbr_gru_lr tasks=mortality grids.gru.rate=0.01 pretraining.epochs=1 pretraining.sizes= resources.workers=1"
-    said = run("README.md", "demo", "--out", "results", *(f"--set={each}" for each in small.split(" ")))
+    small = ["models=clmbr_gru_lr", "tasks=mortality", "grids.gru.rate=0.01", "resources.workers=1"]
+    small += ["pretraining={epochs: 1, probes: false}"]
+    said = run("README.md", "demo", "--out", "results", *(f"--set={each}" for each in small))
     assert "results/report.html" in said
     (export,) = tmp_path.glob("results/store/simulation/*/omop")
     run("docs/data.md", "init", DATA=export)

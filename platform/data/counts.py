@@ -121,12 +121,11 @@ class Counts:
         return seen.index[common(seen, min_rows)]
 
     def blocks(self, mask: np.ndarray, features: pd.Index) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
-        """Shard by shard: the positions of the masked rows, and their values of `features`."""
+        """Shard by shard: the positions of the masked rows, and which of `features` they have, as booleans."""
         for rows, matrix, names in self.shards(mask):
-            column = features.get_indexer(names).astype(np.int32)
-            kept = matrix[:, np.flatnonzero(column >= 0)]
-            values = (np.ones(kept.nnz), column[column >= 0][kept.indices], kept.indptr)
-            yield rows, sparse.csr_array(values, (len(rows), len(features))).sorted_indices()
+            by_feature = matrix.tocsc()
+            by_feature.resize(len(rows), len(names) + 1)  # an empty last column, for the features that the shard lacks
+            yield rows, by_feature[:, names.get_indexer(features)].tocsr()
 
     def transform(self, mask: np.ndarray, features: pd.Index) -> sparse.csr_array:
         rows, blocks = zip(*self.blocks(mask, features), strict=True)

@@ -79,7 +79,7 @@ def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
 
 def as_lists(matrix: sparse.csr_array) -> pa.LargeListArray:
     """Each row's columns, in order."""
-    matrix = sparse.csr_array(matrix).sorted_indices()
+    matrix = sparse.csc_array(matrix).tocsr()  # two counting sorts are quicker than sorting each row
     return pa.LargeListArray.from_arrays(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32))
 
 

@@ -45,25 +45,29 @@ def last_of(points: pd.DataFrame) -> pd.DataFrame:
     return points.groupby("subject_id", as_index=False).agg(end=("prediction_time", "max"))
 
 
-def survey_values(events: Artifact, shard: int, bounds: pd.DataFrame) -> pd.DataFrame:
+def survey_values(events: Artifact, shard: int, bounds: pd.DataFrame) -> pa.Table:
     """A histogram of each code's values. Its bins are fixed, so shards add up to one answer however they are cut."""
     table = read_events(events, shard, ["subject_id", "available", "code", "value"])
-    codes, value = table["code"].combine_chunks(), table["value"].to_numpy()
-    used = within(table, bounds) & ~np.isnan(value)
-    values = pd.DataFrame({"code": codes.indices.to_numpy()[used], "value": value[used]})
-    values["bin"] = value[used].view(np.int32) >> 13  # sign, exponent and ten bits: a bin spans 0.1% at most
-    bins = values.groupby(["code", "bin"], sort=False).value.agg(least="min", most="max", count="size").reset_index()
-    return bins.assign(code=codes.dictionary.take(bins.code.to_numpy()).to_pandas())
+    value = table["value"].to_numpy()
+    used = np.flatnonzero(within(table, bounds) & ~np.isnan(value))
+    bins = value[used].view(np.int32) >> 13  # sign, exponent and ten bits: a bin spans 0.1% at most
+    each = {"least": value[used], "most": value[used], "count": np.ones(len(used), np.int64)}
+    return _by_bin(pa.table({"code": table["code"].take(used), "bin": bins, **each}))
 
 
-def fit_ranges(surveys: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def _by_bin(table: pa.Table) -> pa.Table:
+    grouped = table.unify_dictionaries().group_by(["code", "bin"], use_threads=False)
+    sums = grouped.aggregate([("least", "min"), ("most", "max"), ("count", "sum")])
+    return sums.rename_columns({"least_min": "least", "most_max": "most", "count_sum": "count"})
+
+
+def fit_ranges(surveys: Sequence[pa.Table]) -> pd.DataFrame:
     """Each code's 10th and 90th percentile, as `low` and `high`, for results that have no reference range."""
-    bins = pd.concat(surveys).groupby(["code", "bin"]).agg({"least": "min", "most": "max", "count": "sum"})
-    bins = bins.reset_index().sort_values(["code", "least"])
+    bins = _by_bin(pa.concat_tables(surveys)).to_pandas().sort_values("least")
     upto, total = bins.groupby("code")["count"].cumsum(), bins.groupby("code")["count"].transform("sum")
     low = bins[10 * upto >= total].groupby("code").least.first()
     high = bins[10 * upto >= 9 * total].groupby("code").most.first()
-    return pd.DataFrame({"low": low, "high": high}).reset_index()
+    return pd.DataFrame({"low": low, "high": high}).reset_index().astype({"code": "str"}).sort_values("code")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import pandas as pd
 from ..data import usage
 from ..data.cohort import learnable
 from ..data.counts import BIN, Counts
-from ..data.flags import flags
 from ..data.tokens import STATE
 from ..data.usage import Steps
 from ..data.years import Span
@@ -94,7 +93,7 @@ def _write_task(
     steady = ~_codes(common).isin(changes.code[changes.change.isin(["appeared", "vanished"])])
     own = pd.Index((head / "features.parquet").read_frame().name) if head else common
     names = own.append(common.difference(own))
-    x = flags(counts, names)
+    x = counts.transform(np.ones(len(rows), bool), names)
     covariates = x[:, names.get_indexer(common[steady])].astype(np.float64)
     tables = causes.explain(rows, covariates, logits, years, seed=seed, single_years=steps.monthly)
 

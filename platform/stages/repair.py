@@ -9,8 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..data.cohort import enough
-from ..data.counts import Counts, common, tally
-from ..data.flags import flags
+from ..data.counts import common, tally
 from ..data.years import Years
 from ..eval import catalogue
 from ..eval.updates import back_test, walk
@@ -88,7 +87,7 @@ def refit(trial: HeadSearch, point: Point, rows: pd.DataFrame, years: Years) -> 
     label, split, head = rows.label.to_numpy(), rows.split.to_numpy(), HEADS[trial.head]
     logits, features = _logits(trial.out).copy(), trial.features
     names, every = features.fit(split == "train", trial.min_rows), np.ones(len(rows), bool)
-    x: Any = flags(features, names) if isinstance(features, Counts) else features.transform(every)
+    x: Any = features.transform(every, names)
     for year, during, known in walk(rows, years):
         window = known & (rows.year.to_numpy() >= year - len(years.id.each()))
         train, validation = (window & (split == name) for name in ("train", "validation"))
@@ -97,7 +96,7 @@ def refit(trial: HeadSearch, point: Point, rows: pd.DataFrame, years: Years) -> 
         parts = [x[mask] for mask in (train, validation, during)]
         if sparse.issparse(x):
             kept = np.flatnonzero(common(tally(parts[0], rows.subject_id.to_numpy()[train]), trial.min_rows))
-            parts = [part[:, kept].astype(np.float64) for part in parts]
+            parts = [part[:, kept] for part in parts]
         try:
             (weights,) = head.fit((parts[0], label[train]), (parts[1], label[validation]), [point], trial.seed)
         except FloatingPointError:

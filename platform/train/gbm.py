@@ -54,4 +54,4 @@ def predictor(weights: Weights) -> Callable[[Any], np.ndarray]:
 def _for_trees(x: Any) -> Any:
     if not x.shape[1]:  # LightGBM needs a column, even one that it cannot split
         return np.zeros((x.shape[0], 1))
-    return sparse.csr_matrix(x) if sparse.issparse(x) else x
+    return sparse.csr_matrix(x, dtype=np.float32) if sparse.issparse(x) else x
