@@ -41,6 +41,8 @@ def map_shards(
 
     numbers = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(jobs))])
     numbers.context.enable_progress_bars = numbers.context.print_on_execution_start = False
+    # The budget that Ray Data shares out among a pipeline's steps would leave one of two cores idle. There is one step.
+    numbers.context.op_resource_reservation_enabled = False
     done = numbers.map_batches(work, batch_size=1, batch_format="pyarrow", num_cpus=cpus, num_gpus=gpus)
     for batch in done.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for row in pa.table(batch).to_pylist():
