@@ -51,23 +51,28 @@ def test_the_caller_can_run_a_ray_of_their_own(steps, namespace, tmp_path):
 
 
 BACKEND = """
-import os, pytest, ray
+import os, time, pytest, ray
 from ehrshift.capacity import Resources
 from ehrshift.cluster import RayBackend
 from ehrshift.data import parallel
 from ehrshift.errors import RunError
 from ehrshift.store import Place
 
-ray.init(num_cpus=1, num_gpus=1, include_dashboard=False)  # Ray takes the GPU on trust
+def meet(own, other):
+    Place.of(f"~/{own}").write_bytes(b"")
+    return any(Place.of(f"~/{other}").exists() or time.sleep(0.1) for _ in range(1200))
+
+ray.init(num_cpus=2, num_gpus=1, include_dashboard=False)  # Ray takes the GPU on trust
 parallel.ATTEMPTS = 2
 with RayBackend(Resources(), Place.of("~/out")) as backend:
     backend.join([], None)
     found = backend.map_shards(lambda n: (n, len(ray.get_gpu_ids())), [(5,), (6,), (7,)], neural=True)
     assert dict(found) == {0: (5, 1), 1: (6, 1), 2: (7, 1)}
+    assert all(met for _, met in backend.map_shards(meet, [("a", "b"), ("b", "a")], neural=False))
     with pytest.raises(RunError, match="died 2 times"):
         list(backend.map_shards(lambda: os.kill(os.getpid(), 9), [()], neural=False))
 """
 
 
-def test_shard_tasks_get_a_gpu_and_one_that_always_dies_ends_the_run(namespace, tmp_path):
+def test_shard_tasks_get_a_gpu_run_side_by_side_and_one_that_always_dies_ends_the_run(namespace, tmp_path):
     run(namespace, tmp_path, BACKEND)

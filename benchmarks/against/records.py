@@ -26,6 +26,7 @@ from ehrshift.tracking import Tracker
 from . import Result, environment, timed
 
 PATIENTS, CODES_A_DAY, LABELS = 21_100, 12.5, 20_000
+CORES = str(len(os.sched_getaffinity(0)))
 UNLIMITED = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
 call = partial(subprocess.run, check=True, capture_output=True, text=True, env=UNLIMITED)
 
@@ -47,8 +48,8 @@ def events(work: Path) -> Iterator[Result]:
             labels = _labels(source)
             counting, ours = timed(_count, run, source, labels)
 
-    etl = [peers / "meds_etl_omop", export, out / "meds", "--num_proc", "2", "--backend", "cpp"]
-    convert = [peers / "meds_reader_convert", out / "meds", out / "reader", "--num_threads", "2"]
+    etl = [peers / "meds_etl_omop", export, out / "meds", "--num_proc", CORES, "--backend", "cpp"]
+    convert = [peers / "meds_reader_convert", out / "meds", out / "reader", "--num_threads", CORES]
     seconds = sum(timed(call, command)[0] for command in (etl, convert))
     concepts = duckdb.sql(f"""
         SELECT vocabulary_id || '/' || concept_code AS code, upper(domain_id) || '//' || concept_id AS ours
@@ -70,7 +71,7 @@ def events(work: Path) -> Iterator[Result]:
 
     labels.to_parquet(out / "labels.parquet")
     script, files = Path(__file__).with_name("their_femr.py"), ("reader", "labels.parquet", "femr.parquet")
-    seconds = float(call([peers / "python", "-P", script, *(out / file for file in files)]).stdout.split()[-1])
+    seconds = float(call([peers / "python", "-P", script, *(out / file for file in files), CORES]).stdout.split()[-1])
     # Only drugs and devices can agree: ehrshift holds billing codes back, and FEMR gives a result no plain code.
     plain = concepts[concepts.ours.str.match("DRUG|DEVICE")]
     theirs = pd.read_parquet(out / "femr.parquet").merge(plain)

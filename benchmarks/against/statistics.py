@@ -49,17 +49,18 @@ def logistic(work: Path) -> Iterator[Result]:
         data = (x[:ROWS], y[:ROWS]), (x[ROWS:], y[ROWS:])
         search(HEADS["lr"], data[1], data[1], grid[:1], 0)  # loads the kernels
         fast, (found, _) = timed(search, HEADS["lr"], *data, grid, 0)
-        for solver in ("lbfgs", "newton-cg" if make is counts else "newton-cholesky"):
-            slow, expected = np.array([timed(_cold, *data, solver, point["c"]) for point in grid]).T
+        for peer, warm in (("scikit-learn, each C from cold", False), ("scikit-learn, with `warm_start`", True)):
+            model = LogisticRegression(max_iter=10_000, warm_start=warm)  # its Newton solvers are slower here
+            slow, expected = np.array([timed(_fit, model, *data, point["c"]) for point in grid]).T
             gaps = np.abs(np.array(found) / expected - 1)
             assert gaps[expected.argmin()] < 1e-3, (found, expected)
             assert np.argmin(found) == expected.argmin(), (found, expected)
             note = f"best validation loss {min(found):.4f} and {expected.min():.4f}"
-            yield Result(f"9 values of C, {name}", f"scikit-learn, `{solver}`", fast, slow.sum(), note)
+            yield Result(f"9 values of C, {name}", peer, fast, slow.sum(), note)
 
 
-def _cold(train: Any, validation: Any, solver: str, c: float) -> float:
-    model = LogisticRegression(C=c, solver=solver, max_iter=10_000).fit(*train)
+def _fit(model: LogisticRegression, train: Any, validation: Any, c: float) -> float:
+    model.set_params(C=c).fit(*train)
     return log_loss(model.decision_function(validation[0]), validation[1])
 
 

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.data import DataLoader, Dataset
 
 from ehrshift.train.batches import Hierarchy, Noise, Sequences, build, plan, spans
+from ehrshift.train.loop import INFERENCE_DAYS
 from ehrshift.train.models import Learner
 from ehrshift.train.settings import Network, Schedule
 
@@ -71,22 +72,30 @@ def loss(model: Learner, network: Network, batch: dict[str, Tensor]) -> Tensor:
 
 
 class Trainer:
-    """Keeps its loader's processes from one epoch and trial to the next."""
+    """Keeps its loaders' processes from one epoch and trial to the next."""
 
     def __init__(self, train: Sequences, validation: Sequences, hierarchy: Hierarchy, device: str) -> None:
-        self.train, self.validation, self.device = train, validation, device
+        self.train, self.device = train, device
         gpu = {"num_workers": LOADERS, "pin_memory": True, "persistent_workers": True} if device == "cuda" else {}
         self.loaders = [DataLoader(Batches(part, hierarchy), None, sampler=[], **gpu) for part in (train, validation)]
+        self.loaders[1].sampler.extend((chosen, None) for chosen in plan(validation, INFERENCE_DAYS))
+        list(self.loaders[0])  # starts its processes
 
-    def fit(self, model: Learner, network: Network, schedule: Schedule) -> float:
-        """The best validation loss of a model whose biases and scaling are set."""
-        parameters, (training, validation) = list(model.to(self.device).parameters()), self.loaders
+    @torch.no_grad()
+    def validate(self, model: Learner, network: Network) -> float:
+        found = [(loss(model.eval(), network, batch), len(batch["asked"])) for batch in self.loaders[1]]
+        return float(sum(mean * terms for mean, terms in found)) / sum(terms for _, terms in found)
+
+    def fit(self, model: Learner, network: Network, schedule: Schedule, tuned: bool) -> float:
+        """The best validation loss of a model whose biases and scaling are set. `tuned`: bfloat16 and fused AdamW."""
+        parameters, training = list(model.to(self.device).parameters()), self.loaders[0]
         groups = [
             {"params": [p for p in parameters if p.ndim > 1], "weight_decay": network.decay},
             {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
         ]
-        optimiser, warm_up, losses = torch.optim.AdamW(groups), min(schedule.warm_up, schedule.epochs / 2), []
-        validation.sampler[:] = [(chosen, None) for chosen in plan(self.validation, schedule.batch_days)]
+        optimiser, losses = torch.optim.AdamW(groups, fused=tuned or None), []
+        warm_up = min(schedule.warm_up, schedule.epochs / 2)
+        precision = torch.autocast(self.device, torch.bfloat16, enabled=tuned)
         for epoch in range(schedule.epochs):
             noise = Noise(0, epoch, network.code_dropout, schedule.day_dropout)
             training.sampler[:] = [(chosen, noise) for chosen in plan(self.train, schedule.batch_days, noise)]
@@ -98,10 +107,10 @@ class Trainer:
                         now / warm_up, (schedule.epochs - now) / (schedule.epochs - warm_up)
                     )
                 optimiser.zero_grad()
-                loss(model, network, batch).backward()
+                with precision:
+                    mean = loss(model, network, batch)
+                mean.backward()
                 optimiser.step()
-            model.eval()
-            with torch.no_grad():
-                found = [(loss(model, network, batch), len(batch["asked"])) for batch in validation]
-            losses.append(float(sum(mean * terms for mean, terms in found)) / sum(terms for _, terms in found))
+            with precision:
+                losses.append(self.validate(model, network))
         return min(losses)

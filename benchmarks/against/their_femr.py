@@ -1,4 +1,4 @@
-"""Runs in FEMR's own environment: DATABASE LABELS OUT. Prints the seconds that its count features take."""
+"""Runs in FEMR's own environment: DATABASE LABELS OUT CORES. Prints the seconds that its count features take."""
 
 import sys
 import time
@@ -14,7 +14,7 @@ if __name__ == "__main__":
     bins = [timedelta(days=days) for days in (1, 8, 31, 100_000)]
     counter = CountFeaturizer(time_bins=bins, numeric_value_decile=True)
     featurizers = FeaturizerList([counter])
-    with meds_reader.SubjectDatabase(sys.argv[1], num_threads=2) as database:
+    with meds_reader.SubjectDatabase(sys.argv[1], num_threads=int(sys.argv[4])) as database:
         start = time.perf_counter()
         featurizers.preprocess_featurizers(database, labels)
         found = featurizers.featurize(database, labels)

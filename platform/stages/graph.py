@@ -96,7 +96,9 @@ def deliver(run: Run) -> bool:
     changed = [name for name, key in now.items() if before.get(name) != key]
     stale = [name for name in before if name not in now and (changed or "report.html" in now)]
     if foreign := [name for name in now if name not in before and (run.out / name).exists()]:
-        raise InputError(f"--out: {run.out / foreign[0]} is not from ehrshift. Move it away, and run this again.")
+        raise InputError(
+            f"--out: {run.out} holds {', '.join(foreign[:9])}, not written by ehrshift. Move them, and run again."
+        )
     record.write_json(before | dict.fromkeys(changed + stale))  # so that a kill halfway is mended by the next run
     for name in stale:
         (run.out / name).delete()

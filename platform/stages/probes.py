@@ -70,7 +70,7 @@ def probe(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> 
                 else grids.points(study.grids["lr"])
                 for task in points
             }
-            out = run.store.artifact("probe", 1, network=trial.out, rows=points, grids=lr, groups=study.years.groups)
+            out = run.store.artifact("probe", 2, network=trial.out, rows=points, grids=lr, groups=study.years.groups)
             probes.append(Probe(out, trial.out, trial.timelines, points, lr, study.years.groups))
             found.append(Probed(name, kind, settings, trial.out, out))
     run.try_all("probing encoders", probes)

@@ -1,7 +1,7 @@
 """The encoders and heads that a study can name, and the models that they make.
 
 Each is named here as text and imported on first use, so that reading the tables needs no library: a cached run does
-not wait for torch, and the encoders run where pydantic and scipy are missing.
+not wait for torch, and the encoders run where pydantic is missing.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -79,7 +79,8 @@ class _Solver:
     def extend(self, fit: Fit, trend: Fit, c: float) -> Fit:
         """The best start on the line through the last two fits."""
         size = minimize_scalar(lambda s: self.objective(fit.plus(s, trend), c), bounds=(0, 10), options={"xatol": 0.03})
-        return fit.plus(size.x, trend)
+        w, b, _ = fit.plus(size.x, trend)
+        return Fit(w, b, self.matrix.times(w) + b)  # afresh, or rounding would grow along the path
 
     def step(self, fit: Fit, c: float) -> tuple[Fit, float, float]:
         """The next fit, and the objective before and after."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
+from shutil import which
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from .steps import Steps
 
 State = dict[str, np.ndarray]
 INFERENCE_DAYS = 8000
-INFERENCE_CELLS = 1 << 29  # days × nodes, of which a GPU holds a few matrices
+INFERENCE_CELLS = 1 << 29  # days × nodes
+CELL_BYTES = 10  # that a GPU holds for each
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,14 @@ def in_order(sequences: Sequences, hierarchy: Hierarchy, rank: int = 0, workers:
     return (build(sequences, chosen, hierarchy) for chosen in plan(sequences, days)[rank::workers])
 
 
-def steps_for(model: Learner, hierarchy: Hierarchy) -> Steps:
-    """The fastest that the model's device and its encoder allow."""
-    if model.bias.is_cuda and torch.version.cuda and find_spec("triton"):
+def steps_for(model: Learner, hierarchy: Hierarchy, days: int = INFERENCE_DAYS) -> Steps:
+    """The fastest that the model's device and its encoder allow, for batches of up to `days`."""
+    # Triton builds a small C module on first use.
+    if model.bias.is_cuda and torch.version.cuda and find_spec("triton") and (which("gcc") or which("clang")):
         gpu: Any = torch.cuda.get_device_properties(model.bias.device)
         packs = getattr(model.encoder.core, "packs", None)
-        if gpu.major >= 8 and packs and packs(gpu.multi_processor_count, gpu.shared_memory_per_block_optin):
+        fits = CELL_BYTES * days * len(hierarchy.children) < gpu.total_memory / 2
+        if gpu.major >= 8 and fits and packs and packs(gpu.multi_processor_count, gpu.shared_memory_per_block_optin):
             from .gpu.steps import GpuSteps
 
             return GpuSteps(model, hierarchy)
@@ -84,7 +88,8 @@ def fit(
     after_epoch: Callable[[np.ndarray, Callable[[], State]], None] = lambda curve, state: None,
 ) -> Fitted:
     """`after_epoch` gets the curve, and may ask for the state from which `resume` continues as if unbroken."""
-    steps = steps_for(model.to(team.device), hierarchy)
+    longest = max(train.length.max(initial=0), validation.length.max(initial=0))
+    steps = steps_for(model.to(team.device), hierarchy, schedule.batch_days // team.size + int(longest))
     steps.prepare(in_order(train, hierarchy))
     base_rate_loss = steps.bias_loss(in_order(validation, hierarchy))
     parameters = list(model.parameters())

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from ..data.cohort import enough
+from ..data.cohort import enough_patients
 from ..data.counts import Counts
 from ..data.years import Span
 from ..store import Artifact
@@ -84,7 +84,7 @@ class Probe:
             for group in self.groups:
                 test = (rows.test & group.holds(rows.year)).to_numpy()
                 scores = (np.nan, np.nan)
-                if enough(y[test]):
+                if enough_patients(y[test], rows.subject_id.to_numpy()[test]):
                     scores = logistic.log_loss(logits[test], y[test]), roc_auc_score(y[test], logits[test])
                 results.append((task, str(group), *scores))
         (self.out / "scores.parquet").write_table(pd.DataFrame(results, columns=["task", "years", "log_loss", "auroc"]))

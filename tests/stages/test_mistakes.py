@@ -42,7 +42,7 @@ def test_a_result_does_not_replace_a_user_s_file_even_after_the_store_is_deleted
     settings, own = labelled(tmp_path, "1,2005-01-01,1"), tmp_path / "out/attrition.csv"
     own.parent.mkdir()
     own.write_text("mine")
-    with pytest.raises(InputError, match=r"attrition.csv is not from ehrshift"):
+    with pytest.raises(InputError, match=r"attrition.csv, not written by ehrshift"):
         inline.run(settings, own.parent, until="cohort")
     assert own.read_text() == "mine"
     own.unlink()
