@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.optimize import minimize_scalar
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
@@ -78,6 +77,8 @@ class _Solver:
 
     def extend(self, fit: Fit, trend: Fit, c: float) -> Fit:
         """The best start on the line through the last two fits."""
+        from scipy.optimize import minimize_scalar  # slow to import, and every command loads this module
+
         size = minimize_scalar(lambda s: self.objective(fit.plus(s, trend), c), bounds=(0, 10), options={"xatol": 0.03})
         w, b, _ = fit.plus(size.x, trend)
         return Fit(w, b, self.matrix.times(w) + b)  # afresh, or rounding would grow along the path
