@@ -30,7 +30,7 @@ from .train import bundle
 
 Location = str | os.PathLike[str]
 
-SMALL = 2_000_000  # rows that one process gets through in about the time that Ray needs to start
+SMALL = 6_000_000  # rows that one process gets through in about the time that Ray needs to start
 EVALUATION_KEYS = ("name", "seed", "bootstrap", "years", "report", "resources", "data.date_format", "data.decimal")
 MLFLOW_SERVER = "MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false mlflow server --workers 1"
 DEMO_HOSPITAL = Simulation(patients=8000, days=15, codes=10, prevalence=4, format="parquet")
@@ -108,7 +108,7 @@ def evaluate(
             raise InputError(f"--set {key} has no effect on evaluate, which takes {', '.join(EVALUATION_KEYS)}.")
     if (place / "cohort.parquet").exists() or source.uri.rpartition("/")[0] == place.uri or source == place:
         raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
-    small = sum(map(estimate_rows, list_files(source, "FILE"))) < SMALL / 10  # a row here is resampled many times
+    small = sum(map(estimate_rows, list_files(source, "FILE"))) < SMALL / 30  # a row here is resampled many times
     with _running(settings, place, Terminal(quiet), Tracker(), lambda _: small) as this:
         evaluate_file(this, source, horizon)
         graph.deliver(this)
