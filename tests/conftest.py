@@ -12,6 +12,13 @@ os.environ.pop("RAY_ADDRESS", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
+def pytest_collection_modifyitems(items):
+    """The files that start Ray go first, so that the short ones can even out the workers' ends."""
+    slow = ["faults", "public_data", "network", "cluster", "docs", "private_ray", "cli"]
+    rank = {f"test_{name}": number for number, name in enumerate(slow)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(slow)))
+
+
 @pytest.fixture(scope="session")
 def public_data():
     if "EHRSHIFT_TEST_DATA" not in os.environ:
