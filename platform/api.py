@@ -13,13 +13,14 @@ from typing import Any
 import pandas as pd
 
 from . import study as studies
-from .cluster import InProcess, RayBackend, exclusive
+from .cluster import InProcess, RayBackend
 from .data import events
 from .data.files import estimate_rows, list_files
 from .data.simulator.settings import Simulation
 from .errors import InputError, RunError
 from .eval.names import oracle_of
 from .eval.tables import to_csv
+from .folder import exclusive
 from .stages import graph
 from .stages.run import Run
 from .store import Place, Store, digest
@@ -197,7 +198,7 @@ def _running(
     log = Path(remote_log.path if out.local else f"{tempfile.gettempdir()}/ehrshift-{digest(out.uri)}.log")
     with exclusive(out):
         try:
-            with terminal.chatter_to(log), RayBackend(study.resources, out) as backend:
+            with terminal.chatter_to(log), RayBackend(study.resources, out, terminal.say) as backend:
                 this = Run(study, out, backend, terminal, tracker)
                 if small and small(this):
                     this.backend = InProcess()

@@ -1,18 +1,17 @@
 """Where work runs: on the cluster that the run is a job of, or on a private Ray that is started when first needed."""
 
+import logging
 import os
 import sys
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-import filelock
-
 from .capacity import Needs, Nodes, Resources
 from .errors import InputError, RunError, cause_of
+from .folder import in_use
 from .private_ray import environment, private_ray
 from .store import Place, digest
 
@@ -54,9 +53,9 @@ class InProcess:
 class RayBackend(ExitStack):
     """Ray Data for shards, Ray tasks for statistics, Ray Tune for trials. Leaving it ends what it started."""
 
-    def __init__(self, resources: Resources, out: Place) -> None:
+    def __init__(self, resources: Resources, out: Place, say: Callable[[str], None] = lambda text: None) -> None:
         super().__init__()
-        self.resources, self.out = resources, out
+        self.resources, self.out, self.say = resources, out, say
         self.storage: Place | None = None  # for files of the scheduling itself; set once Ray is up
 
     def join(self, inputs: Sequence[Place], tracking: str | None) -> None:
@@ -93,7 +92,7 @@ class RayBackend(ExitStack):
             holder: Any = ray.remote(num_cpus=0)(_Holder)
             self.callback(ray.kill, holder.options(name=digest(self.out.uri), namespace="ehrshift").remote())
         except ValueError:
-            raise _in_use(self.out) from None
+            raise in_use(self.out) from None
         self._ready(self.out / "store/ray")
         self.callback((self.out / "store/ray").delete)
 
@@ -165,28 +164,8 @@ class RayBackend(ExitStack):
         try:
             yield ray
         except ray.exceptions.RayError as error:
-            print(error, file=sys.stderr)
+            logging.getLogger("ehrshift").error("%s", error)
             raise RunError(f"A Ray task failed: {cause_of(error)}") from error
-
-
-@contextmanager
-def exclusive(out: Place) -> Iterator[None]:
-    """One run at a time on this machine may write to `out`. The system frees the lock when its process dies."""
-    if out.local:  # it will hold patient data; a folder that the user made keeps their choice of readers
-        Path(out.path).mkdir(0o700, parents=True, exist_ok=True)
-    path = (
-        Path(out.path, "store/lock") if out.local else Path(tempfile.gettempdir(), f"ehrshift-{digest(out.uri)}.lock")
-    )
-    try:
-        held = filelock.FileLock(path).acquire(timeout=0)
-    except filelock.Timeout:
-        raise _in_use(out) from None
-    with held:
-        yield
-
-
-def _in_use(out: Place) -> InputError:
-    return InputError(f"Another run is writing to {out}. Wait for it, stop it, or choose another --out.")
 
 
 class _Holder:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from ehrshift.cluster import exclusive
+from ehrshift.folder import exclusive
 from ehrshift.store import Place
 
 

@@ -9,7 +9,7 @@ PACKAGE = ROOT / "platform"
 # A part may import those before it, and itself.
 LAYERS = [
     {"errors", "compiled"}, {"store", "capacity", "private_ray"}, {"data"}, {"train"}, {"eval", "tune"},
-    {"cluster", "terminal", "tracking"},
+    {"folder"}, {"cluster", "terminal", "tracking"},
     {"study"}, {"stages"}, {"api"}, {"cli", "served"}, {"__main__"},
 ]  # fmt: skip
 

@@ -1,5 +1,11 @@
 """The columns of the OMOP Common Data Model's tables, in the order of its specification."""
 
+PATIENT_TABLES = (
+    "person", "observation_period", "death", "visit_occurrence", "visit_detail", "condition_occurrence",
+    "procedure_occurrence", "drug_exposure", "device_exposure", "measurement", "observation",
+)  # fmt: skip
+VOCABULARY_TABLES = ("concept", "concept_ancestor", "concept_relationship", "care_site", "cdm_source")
+
 # As in CDM 5.4. A star marks a column that 5.3 lacks.
 _COLUMNS = {
     "person": """

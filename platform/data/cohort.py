@@ -38,9 +38,9 @@ def enough(label: np.ndarray, least: int = MIN_CLASS) -> bool:
     return bool(least <= label.sum() <= len(label) - least)
 
 
-def enough_patients(label: np.ndarray, patient: np.ndarray) -> bool:
+def enough_patients(label: np.ndarray, patient: np.ndarray, least: int = MIN_CLASS) -> bool:
     """Patients are what the bootstrap resamples, so many rows of a few are not enough."""
-    return all(len(pd.unique(patient[label == value])) >= MIN_CLASS for value in (False, True))
+    return all(len(pd.unique(patient[label == value])) >= least for value in (False, True))
 
 
 def why_not_fitted(rows: pd.DataFrame, span: Span) -> str | None:

@@ -1,6 +1,7 @@
 """Tells an export's format by its layout, and finds its files."""
 
 import re
+from collections.abc import Collection
 
 from ..errors import InputError
 from ..store import Place
@@ -22,9 +23,11 @@ _NOT_NEEDED = re.compile("[_ -]?(era|period|strength)([^a-z]|$)", re.I)  # the C
 _ARCHIVE = re.compile(r"\.(xlsx?|zip|7z|xz|tar|tgz|json|jsonl|sas7bdat|rds|feather|arrow|avro|orc)(\.gz)?$", re.I)
 
 
-def find_export(settings: DataSettings) -> Export:
+def find_export(settings: DataSettings, aside: Collection[Place] = ()) -> Export:
+    """`aside` are files and folders that may lie inside the export and are no part of it: labels, and results."""
     root = Place.of(settings.path)
-    files = list_files(root, "data.path")
+    inside = tuple(f"{place}/" for place in aside if place != root and f"{place}/".startswith(f"{root}/"))
+    files = [file for file in list_files(root, "data.path") if not f"{file.place}/".startswith(inside)]
     for reader in READERS:
         tables, vocabulary = reader.find(files)
         if reader.sign in tables:

@@ -6,16 +6,11 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
-from .files import SUFFIX, Column, File, Schema
+from . import layouts
+from .files import Column, Schema
 from .reader import Links, Reader, Tables
 from .settings import DataSettings, Notation
 from .sql import script
-
-
-def find(files: list[File]) -> tuple[Tables, Tables]:
-    data = tuple(file for file in files if file.name.lower().startswith("data/") and SUFFIX.search(file.name))
-    codes = tuple(file for file in files if file.name.lower() in ("metadata/codes.parquet", "codes.parquet"))
-    return {"data": data} if data else {}, {"codes": codes} if codes else {}
 
 
 def schemas(settings: DataSettings) -> Mapping[str, Schema]:
@@ -57,7 +52,7 @@ READER = Reader(
     "MEDS",
     "a MEDS export (a folder with data/*.parquet)",
     "data",
-    find,
+    layouts.meds_tables,
     schemas,
     _script,
     links,

@@ -1,16 +1,13 @@
 """The OMOP reader: which files are which tables, and what is taken from each."""
 
-import re
-from collections import defaultdict
 from collections.abc import Mapping
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import InputError
-from . import cdm
-from .files import SUFFIX, Column, File, Schema, read
+from . import cdm, layouts
+from .files import Column, Schema, read
 from .reader import Links, Reader, Tables
 from .settings import DataSettings, Notation
 from .sql import script
@@ -24,47 +21,7 @@ CLINICAL = {
     "measurement": ("measurement", "measurement"),
     "observation": ("observation", "observation"),
 }
-PATIENT_TABLES = ("person", "death", "visit_occurrence", "visit_detail", *CLINICAL)
-VOCABULARY_TABLES = ("concept", "concept_ancestor", "concept_relationship", "care_site", "cdm_source")
 SELF_DESCRIBING = "^(?:ICD|ATC$)"  # vocabularies whose codes spell out their ancestors
-
-_TABLES = {table.replace("_", ""): table for table in PATIENT_TABLES + VOCABULARY_TABLES}
-_SPELT = "|".join(table.replace("_", "[_ -]?") for table in _TABLES.values())
-_NAME = re.compile(rf"(?:(.*)[_. -])?({_SPELT})s?([_. -]?(?:part[_-]?)?\d[\d_-]*)?")
-
-
-def find(files: list[File]) -> tuple[Tables, Tables]:
-    """A table is a file, numbered files or a folder of parts, under its name in any case and after any prefix."""
-    spellings: dict[str, dict[tuple[str, ...], list[File]]] = defaultdict(lambda: defaultdict(list))
-    for file in files:
-        if suffix := SUFFIX.search(file.name):
-            parts = file.name[: suffix.start()].lower().split("/")
-            for depth in reversed(range(len(parts))):
-                if match := _NAME.fullmatch(SUFFIX.sub("", parts[depth])):
-                    form = "/" if depth < len(parts) - 1 else suffix[0].lower() + ("#" if match[3] else "")
-                    table = _TABLES[re.sub("[_ -]", "", match[2])]
-                    spellings[table][match[1] or "", "/".join(parts[:depth]), form].append(file)
-                    break
-    # A prefix is the export's own when `person` has it too: `cause_of_death.csv` beside `person.csv` is no death table.
-    prefixes = {prefix for prefix, _, _ in spellings.get("person", ())}
-    prefixes = {""} if "" in prefixes else prefixes | {""}
-    tables = {}
-    for table in PATIENT_TABLES:
-        found = [parts for (prefix, *_), parts in spellings[table].items() if prefix in prefixes or _numbered(prefix)]
-        if len(found) > 1:
-            raise InputError(
-                f"{found[0][0].place} and {found[1][0].place} both look like the table {table}. "
-                f"Remove one or, if they are parts of it, put them in a folder named {table}."
-            )
-        if found:
-            tables[table] = tuple(found[0])
-    # Local concepts often come in a file of their own beside Athena's, so all spellings count.
-    vocabulary = {t: tuple(f for parts in spellings[t].values() for f in parts) for t in VOCABULARY_TABLES}
-    return tables, {table: parts for table, parts in vocabulary.items() if parts}
-
-
-def _numbered(prefix: str) -> bool:
-    return re.fullmatch(r"\d+[a-z]?", prefix) is not None
 
 
 def _schema(table: str, required: str, **columns: Column) -> Schema:
@@ -99,6 +56,13 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
             **{f"{trait}_source_value": _text() for trait in ("gender", "race", "ethnicity")},
         ),
         "death": _schema("death", "subject_id start_date|start_time", subject_id=subject, **_when("start", "death")),
+        "observation_period": _schema(
+            "observation_period",
+            "subject_id start_date end_date",
+            subject_id=subject,
+            start_date=Column("time", ("observation_period_start_date",)),
+            end_date=Column("time", ("observation_period_end_date",)),
+        ),
         "visit_occurrence": _schema(
             "visit_occurrence",
             "subject_id concept start_date|start_time end_date|end_time",
@@ -215,7 +179,7 @@ READER = Reader(
     "OMOP",
     "an OMOP export (a folder with a person table)",
     "person",
-    find,
+    layouts.omop_tables,
     schemas,
     _script,
     links,

@@ -74,4 +74,5 @@ UNION ALL
 SELECT source, CASE WHEN subject_id NOT IN (SELECT subject_id FROM people) THEN 'no such person'
                     WHEN start IS NULL THEN 'no date' END
 FROM (SELECT 'visit_occurrence' AS source, subject_id, start FROM visits
-      UNION ALL SELECT 'visit_detail', subject_id, start FROM care);
+      UNION ALL SELECT 'visit_detail', subject_id, start FROM care
+      UNION ALL SELECT 'observation_period', subject_id, start_date FROM observation_period);

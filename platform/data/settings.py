@@ -12,6 +12,7 @@ from ..capacity import Count
 MAX_EVENTS_A_PATIENT = 10_000_000
 MAX_CONTEXT = 50_000
 MAX_NODES = 1_000_000
+READING = ("availability", "codes", "timely_types", "meds")  # the data settings that belong to a model, not to files
 
 
 def listed(value: object) -> object:

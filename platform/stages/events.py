@@ -10,7 +10,7 @@ from ..data.reader import Export
 from ..data.settings import DataSettings, Notation
 from ..errors import InputError
 from ..eval.tables import to_csv
-from ..store import Artifact, Place
+from ..store import Artifact
 from .run import Run
 
 
@@ -35,8 +35,7 @@ def read_source(run: Run) -> Source:
     source = ingest(run, run.study.cohort.inpatient)
     if run.study.cohort.inpatient is None:  # even with no built-in task: billing codes wait for the stays' discharges
         stays.check_default_inpatient(source.table("visit_counts"))
-    root, named = Place.of(run.study.data.path), [Place.of(path) for path in run.study.side_files.values()]
-    if unread := [name for name in source.export.unread if root / name not in named]:
+    if unread := source.export.unread:
         run.note(f"Not read, although named like a table: {', '.join(unread[:5])}{', …' if len(unread) > 5 else ''}.")
     accounting = source.table("accounting")
     rows = accounting.groupby("outcome").rows.sum()

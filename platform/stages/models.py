@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.counts import BIN
+from ..data.settings import READING
 from ..data.tokens import LEVELS, STATE, code_of
 from ..store import MANIFEST, Artifact, Place
 from ..train import bundle
@@ -12,8 +13,6 @@ from ..train.catalogue import MODELS
 from .events import Source
 from .predictions import Fit, Fits, folder_name
 from .run import Run
-
-READING = ("availability", "codes", "timely_types", "meds")  # the data settings that belong to a model, not to files
 
 
 def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> None:

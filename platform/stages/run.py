@@ -44,7 +44,7 @@ class Run:
 
     @cached_property
     def export(self) -> Export:
-        return find_export(self.study.data)
+        return find_export(self.study.data, [self.out, *map(Place.of, self.study.side_files.values())])
 
     def missing(self, artifact: Artifact) -> bool:
         if artifact.done:

@@ -87,7 +87,7 @@ def with_litter(folder):
     (folder / "death.csv").write_text("person_id,death_date\n")
     (folder / "drug_exposure.csv").touch()
     (folder / "cause_of_death.csv").write_text("a,b\n1,2\n")
-    (folder / "observation_period.csv").write_text("a,b\n1,2\n")
+    (folder / "payer_plan_period.csv").write_text("a,b\n1,2\n")
 
 
 def times_as(form):
@@ -320,7 +320,7 @@ def test_columns_and_types_agree_with_the_cdm(version, public_data):
     fields = {
         table: rows.set_index("cdmFieldName").cdmDatatype.str.lower() for table, rows in spec.groupby("cdmTableName")
     }
-    for table in (*omop.PATIENT_TABLES, *omop.VOCABULARY_TABLES):
+    for table in (*cdm.PATIENT_TABLES, *cdm.VOCABULARY_TABLES):
         assert cdm.columns(table, version) == tuple(fields[table].index)
     absent = set()
     for table, schema in omop.schemas(DataSettings("")).items():
