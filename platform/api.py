@@ -2,28 +2,35 @@
 
 import os
 import shlex
+import sys
 import tempfile
+import threading
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from . import chatter, folder
 from . import study as studies
+from .arguments import checked
 from .cluster import InProcess, RayBackend
 from .data import events
 from .data.files import estimate_rows, list_files
 from .data.simulator.settings import Simulation
-from .errors import InputError, RunError
+from .errors import InputError, PredictionWarning, RunError
 from .eval.names import oracle_of
 from .eval.tables import to_csv
-from .folder import exclusive
+from .private_ray import relayed_to_log
 from .stages import graph
 from .stages.run import Run
-from .store import Place, Store, digest
+from .store import Place, Store
 from .study import Study
 from .terminal import Terminal
 from .tracking import Tracker
@@ -32,9 +39,17 @@ from .train import bundle
 Location = str | os.PathLike[str]
 
 SMALL = 6_000_000  # rows that one process gets through in about the time that Ray needs to start
-EVALUATION_KEYS = ("name", "seed", "bootstrap", "years", "report", "resources", "data.date_format", "data.decimal")
-MLFLOW_SERVER = "MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false mlflow server --workers 1"
+NO_YEARS = {"id": 1000, "ood": 1001}  # a study needs some, also for a command that uses none
+SCORES = ["subject_id", "prediction_time", "probability", "logit", "status"]
+
+# What --set may change. `predict` takes what describes the files at hand; how their events are read is the model's.
+FILE_KEYS = ("resources", "data.date_format", "data.decimal", "data.timezone")
+EVALUATION_KEYS = ("name", "seed", "bootstrap", "years", "report", *FILE_KEYS)
+PREDICTION_KEYS = (*FILE_KEYS, "data.vocabulary", "cohort.inpatient", "data.meds.discharge", "data.meds.emergency")
+
 DEMO_HOSPITAL = Simulation(patients=8000, days=15, codes=10, prevalence=4, format="parquet")
+
+_ONE_AT_A_TIME = threading.Lock()  # a process has one connection to Ray, one environment and one seed for torch
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,7 @@ class Result:
     metrics: pd.DataFrame | None  # None where the run ended before that stage
 
 
+@checked
 def run(
     study: Location | Mapping[str, Any],
     out: Location,
@@ -62,17 +78,19 @@ def run(
     )
     place, terminal = _folder(out), Terminal(quiet)
     if dry_run:
+        folder.check(place, folder.STUDY)
         this = Run(settings, place, RayBackend(settings.resources, place), Terminal(quiet=True), Tracker(), dry=True)
         timings = graph.execute(this, until)
         terminal.table(graph.planned_stages(timings, until))
         terminal.table(graph.planned_trials(this))
         return Result(place.uri, timings, this.notes, None)
 
-    with _running(settings, place, terminal, Tracker.for_results(place, terminal.say)) as this:
+    with _running(settings, place, terminal, Tracker.for_results(place, terminal.say), folder.STUDY) as this:
         timings = graph.execute(this, until)
     return _summarise(this, timings)
 
 
+@checked
 def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[str] = (), quiet: bool = False) -> str:
     """Profile an export, write a commented study file for it, and return that file's text."""
     from .stages import starter
@@ -80,19 +98,19 @@ def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[st
     target, terminal = Place.of(out), Terminal(quiet)
     if target.exists():
         raise InputError(f"--out: {target} exists already. Remove it, or name another file.")
-    years = {"id": 1000, "ood": 1001}  # a study needs some, and the profile chooses the real ones
-    settings = studies.build({"data": {"path": data}, "years": years}, overrides)
-    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small) as this:
+    settings = studies.build({"data": {"path": data}, "years": NO_YEARS}, overrides)
+    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), small=_is_small) as this:
         text = starter.compose(starter.survey(this), settings, target.uri.rpartition("/")[0])
     target.write_bytes(text.encode())
-    terminal.say(f"{text}\nWritten to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
+    terminal.show(f"{text}\n# Written to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
     return text
 
 
+@checked
 def evaluate(
     file: Location,
     id: str | int,
-    ood: Sequence[str | int],
+    ood: str | int | Sequence[str | int],
     out: Location,
     *,
     horizon: float | None = None,
@@ -102,20 +120,18 @@ def evaluate(
     """Intervals, comparisons, the back-test and the report for predictions that were made elsewhere."""
     from .stages.external import evaluate_file
 
-    settings = studies.build({"data": {"path": file}, "years": {"id": id, "ood": ood}}, overrides, source="evaluate")
+    given = {"data": {"path": file}, "years": {"id": id, "ood": ood}}
+    settings = studies.build(given, overrides, source="evaluate", allowed=EVALUATION_KEYS)
     source, place = Place.of(file), _folder(out)
-    for key in (override.partition("=")[0].strip() for override in overrides):
-        if not key.startswith(EVALUATION_KEYS):
-            raise InputError(f"--set {key} has no effect on evaluate, which takes {', '.join(EVALUATION_KEYS)}.")
-    if (place / "cohort.parquet").exists() or source.uri.rpartition("/")[0] == place.uri or source == place:
+    if (place / "cohort.parquet").exists() or place in (source, source.parent):
         raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
     small = sum(map(estimate_rows, list_files(source, "FILE"))) < SMALL / 30  # a row here is resampled many times
-    with _running(settings, place, Terminal(quiet), Tracker(), lambda _: small) as this:
-        evaluate_file(this, source, horizon)
-        graph.deliver(this)
+    with _running(settings, place, Terminal(quiet), Tracker(), folder.EVALUATION, lambda _: small) as this:
+        graph.mending(this, lambda: (evaluate_file(this, source, horizon), graph.deliver(this)))
     return _summarise(this, pd.DataFrame())
 
 
+@checked
 def predict(
     model: Location,
     data: Location,
@@ -127,7 +143,10 @@ def predict(
     overrides: Sequence[str] = (),
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Score the patients and times of `at` with a saved model. `out`, a .parquet or .csv file, gets the same rows."""
+    """Score the patients and times of `at` with a saved model. `out`, a .parquet or .csv file, gets the same rows.
+
+    Each reason to doubt them is a `PredictionWarning`, and is listed in the frame's `attrs["notes"]`.
+    """
     from .stages.scoring import score
 
     saved, terminal = bundle.open_model(Place.of(model), "MODEL"), Terminal(quiet)
@@ -136,16 +155,21 @@ def predict(
         raise InputError(f"--out: {target} must end in .parquet{'' if representations else ' or .csv'}.")
     if not isinstance(at, pd.DataFrame) and Place.of(at) == target:
         raise InputError("--out would overwrite --at. Name another file.")
+    if target and target.exists() and not _holds_scores(target):
+        raise InputError(f"--out would overwrite {target}, which predict did not write. Name another file.")
     facts = saved.facts
     given = {
         "data": {**facts["data"], "path": data},
         "cohort": {"inpatient": facts["inpatient"]},
-        "years": facts["years"],
+        "years": NO_YEARS,
     }
-    settings = studies.build(given, overrides)
-    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), _is_small) as this:
+    settings = studies.build(given, overrides, source="predict", allowed=PREDICTION_KEYS)
+    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), small=_is_small) as this:
         if isinstance(at, pd.DataFrame):
-            (scratch / "at.parquet").write_table(at)
+            try:
+                (scratch / "at.parquet").write_table(at)
+            except (pa.ArrowException, ValueError, OverflowError):  # their messages quote values
+                raise InputError("at: each column needs a name of its own, and values of one type.") from None
             at = (scratch / "at.parquet").uri
         table = score(this, saved, Place.of(at), recalibrate, representations)
     rows = table.to_pandas()
@@ -154,19 +178,28 @@ def predict(
     elif target:
         target.write_table(table)
     counts = ", ".join(f"{count:,} {status}" for status, count in rows.status.value_counts().items())
-    terminal.say(f"{facts['model']} for {facts['task']}{' (fitted on synthetic data)' * facts['synthetic']}: {counts}")
+    terminal.show(f"{facts['model']} for {facts['task']}{' (fitted on synthetic data)' * facts['synthetic']}: {counts}")
+    rows.attrs["notes"] = this.notes
+    for note in this.notes:
+        warnings.warn(note, PredictionWarning, stacklevel=3)
     return rows
 
 
-def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: Any) -> None:
+@checked
+def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: float | str | Sequence[str]) -> None:
     """Write a synthetic OMOP export into a new or empty folder. `settings` are those of `Simulation`."""
     from .data.simulator import export
 
-    simulation = Simulation(patients, **settings)
+    if unknown := settings.keys() - (known := asdict(DEMO_HOSPITAL).keys()):
+        raise InputError(f"simulate has no setting {min(unknown)}. Choose among {', '.join(known)}.")
+    if not Place.of(out).local:
+        raise InputError(f"--out: simulate needs a local folder, and {out} is none.")
+    simulation = Simulation(patients, **settings)  # type: ignore[arg-type]  # it checks each itself
     with Terminal(quiet).progress("simulating patients", patients) as advance:
         export.simulate(simulation, Path(out), advance)
 
 
+@checked
 def demo(
     out: Location = "ehrshift-demo", *, full: bool = False, overrides: Sequence[str] = (), quiet: bool = False
 ) -> Result:
@@ -177,11 +210,13 @@ def demo(
     )
     if not Place.of(out).local:
         raise InputError(f"--out: the demo needs a local folder, and {out} is none.")
-    export = Store(Place.of(out) / "store").artifact("simulation", 1, settings=DEMO_HOSPITAL)
-    if not export.done:
-        export.place.delete()
-        simulate((export / "omop").uri, quiet=quiet, **asdict(DEMO_HOSPITAL))
-        export.commit()
+    export = Store(_folder(out) / "store").artifact("simulation", 1, settings=DEMO_HOSPITAL)
+    with _ONE_AT_A_TIME, folder.claimed(Place.of(out), folder.STUDY):
+        if not export.done:
+            export.place.delete()
+            export.place.make_folder()
+            simulate((export / "omop").uri, quiet=quiet, **asdict(DEMO_HOSPITAL))
+            export.commit()
     settings = studies.read(Place.of(Path(__file__).with_name("demo.yaml")))
     settings["data"] = {"path": (export / "omop").uri}
     if full:
@@ -191,44 +226,59 @@ def demo(
 
 @contextmanager
 def _running(
-    study: Study, out: Place, terminal: Terminal, tracker: Tracker, small: Callable[[Run], bool] | None = None
+    study: Study,
+    out: Place,
+    terminal: Terminal,
+    tracker: Tracker,
+    writes: Sequence[str] = (),
+    small: Callable[[Run], bool] | None = None,
 ) -> Iterator[Run]:
-    """`small` work is done in this process."""
-    status, remote_log = "FAILED", out / "ray.log"
-    log = Path(remote_log.path if out.local else f"{tempfile.gettempdir()}/ehrshift-{digest(out.uri)}.log")
-    with exclusive(out):
+    """`writes` are the patterns of the files that go into `out`. `small` work is done in this process."""
+    if _ONE_AT_A_TIME.locked():
+        terminal.say("Waiting for another call of ehrshift in this process to end.")
+    with _ONE_AT_A_TIME, folder.claimed(out, writes), _logging(out / folder.LOG), ExitStack() as stack:
+        status = "FAILED"
         try:
-            with terminal.chatter_to(log), RayBackend(study.resources, out, terminal.say) as backend:
+            with RayBackend(study.resources, out, terminal.say) as backend:
                 this = Run(study, out, backend, terminal, tracker)
                 if small and small(this):
                     this.backend = InProcess()
                 else:
+                    if "ray" in sys.modules or os.environ.get("RAY_ADDRESS"):  # there may be a Ray to join
+                        stack.enter_context(relayed_to_log())
                     backend.join(study.inputs, tracker.uri)
                 yield this
             status = "FINISHED"
-        except RunError as error:
-            raise RunError(f"{error}\nThe details are in {remote_log}.") from error
         finally:
             tracker.close(status)
-            if not out.local:
+
+
+@contextmanager
+def _logging(log: Place) -> Iterator[None]:
+    """An object store cannot be appended to, so it gets its log at the end."""
+    with tempfile.TemporaryDirectory() as scratch:
+        local = log if log.local else Place(scratch) / folder.LOG
+        try:
+            with chatter.logged_to(local):
+                yield
+        except RunError as error:
+            raise RunError(f"{error}\nThe details are in {log}.") from error
+        finally:
+            if not log.local:
                 with suppress(OSError):
-                    Place(str(log)).copy_to(remote_log)
-                    log.unlink()
+                    local.copy_to(log)
 
 
 @contextmanager
 def _scratch(beside: Place | None) -> Iterator[Place]:
     """A folder for one command's shards. Beside its output, a cluster's nodes can reach it."""
-    parent = beside.uri.rpartition("/")[0] if beside else tempfile.gettempdir()
-    folder = Place(f"{parent}/.ehrshift-{uuid.uuid4().hex[:12]}")
-    if folder.local:
-        Path(folder.path).mkdir(0o700, parents=True)
+    scratch = (beside.parent if beside else Place.of(tempfile.gettempdir())) / f".ehrshift-{uuid.uuid4().hex[:12]}"
     try:
-        yield folder
+        yield scratch
     except RunError as error:  # the log goes with the folder
         raise RunError(str(error).partition("\n")[0]) from error
     finally:
-        folder.delete()
+        scratch.delete()
 
 
 def _folder(out: Location) -> Place:
@@ -237,12 +287,23 @@ def _folder(out: Location) -> Place:
     return place
 
 
+def _holds_scores(file: Place) -> bool:
+    """Whether a file has the columns that `predict` writes and no others, or nothing to lose."""
+    if not file.info().is_file or not file.info().size:
+        return bool(file.info().is_file)
+    with file.open() as stream, suppress(ValueError):
+        parquet = file.uri.lower().endswith(".parquet")
+        names = pq.read_schema(stream).names if parquet else stream.read(200).splitlines()[0].decode().split(",")
+        return names in (SCORES, [*SCORES, "representation"])
+    return False
+
+
 def _is_small(this: Run) -> bool:
     return events.plan(this.export)[1] < SMALL
 
 
 def _summarise(this: Run, timings: pd.DataFrame) -> Result:
-    say, measured = this.terminal.say, this.results.get("metrics.csv")
+    show, measured = this.terminal.show, this.results.get("metrics.csv")
     metrics = (measured / "metrics.parquet").read_frame() if measured else None
     result = Result(this.out.uri, timings, this.notes, metrics)
     if result.metrics is not None:
@@ -255,13 +316,12 @@ def _summarise(this: Run, timings: pd.DataFrame) -> Result:
         ]
         table = shown.assign(text=text).pivot_table("text", ["task", "model"], "years", aggfunc="first", sort=False)
         origin = " (synthetic data)" if this.tracker.provenance.get("synthetic") else ""
-        say(f"\nAUROC on test patients, with 95% intervals{origin}", "bold")
+        show(f"\nAUROC on test patients, with 95% intervals{origin}", "bold")
         this.terminal.table(table.reindex(columns=groups).reset_index())
-    say(f"\nResults  {result.out}")
+    show(f"\nResults  {result.out}")
     if "report.html" in this.results:
-        say(f"Report   {this.out / 'report.html'}")
-    if this.tracker.parent and (uri := this.tracker.uri):
-        local = f"{MLFLOW_SERVER} --backend-store-uri {shlex.quote(uri)}"
-        say(f"MLflow   the study '{this.tracker.name}', in:")
-        say(f"  {local if uri.startswith('sqlite:') else 'the server at MLFLOW_TRACKING_URI'}")
+        show(f"Report   {this.out / 'report.html'}")
+    if (tracker := this.tracker).parent:
+        show(f"MLflow   the study '{tracker.name}' of the experiment '{tracker.experiment.name}', in:")
+        show(f"  {tracker.server_command or 'the server at MLFLOW_TRACKING_URI'}")
     return result

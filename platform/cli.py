@@ -2,12 +2,13 @@
 
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from .errors import InputError, RunError
+from .errors import InputError, PredictionWarning, RunError, without_secrets
 
 app = typer.Typer(
     help="Measure how clinical prediction models decay over the years, with and without an EHR foundation model.",
@@ -57,8 +58,8 @@ def simulate(
     from . import api
 
     planted = () if shifts == "none" else tuple(shift.strip() for shift in shifts.split(","))
-    settings = {"days": days, "codes": codes, "prevalence": prevalence, "fatal_code": fatal_code, "format": format}
-    api.simulate(out, patients, quiet=False, seed=seed, shifts=planted, **settings)
+    numbers = {"seed": seed, "days": days, "codes": codes, "prevalence": prevalence}
+    api.simulate(out, patients, quiet=False, shifts=planted, fatal_code=fatal_code, format=format, **numbers)
     typer.echo(f"{patients:,} synthetic patients are in {out}")
 
 
@@ -127,11 +128,12 @@ def predict(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that scratch folders are removed
+    warnings.simplefilter("ignore", PredictionWarning)  # the terminal has said them
     try:
         app()
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)
     except (RunError, OSError) as error:
-        typer.echo(f"Failed: {error}", err=True)
+        typer.echo(f"Failed: {without_secrets(str(error))}", err=True)
         sys.exit(1)

@@ -1,5 +1,6 @@
 """A Ray of the run's own, which listens on loopback only and calls nothing outside the machine."""
 
+import logging
 import os
 import secrets
 import socket
@@ -9,7 +10,9 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+from . import chatter
 from .errors import RunError
 
 # Waits for the driver to close its input, which a kill does too, and ends every process that carries this Ray's mark.
@@ -67,10 +70,31 @@ def private_ray(cpus: int | None) -> Iterator[str]:
         address = next((line.split()[-1] for line in head.stdout or () if line.startswith("head at ")), None)
         if not address:
             raise RunError("Ray did not start.")
+        stack.enter_context(relayed_to_log())
         stack.callback(ray.shutdown)
         # Spelt the usual way, a loopback address is swapped for the machine's outward one, where nothing listens.
         ray.init(address.replace("127.0.0.1", "[::ffff:127.0.0.1]").replace("[::1]", "[0::1]"))
         yield scratch
+
+
+@contextmanager
+def relayed_to_log() -> Iterator[None]:
+    """Log what Ray's workers print. Ray has no setting for that: it prints it in the driver, or drops it."""
+    from ray._private import worker
+
+    def log(data: dict[str, Any], *arguments: object, **options: object) -> None:
+        name = data.get("actor_name") or data.get("task_name") or "process"
+        for line in data.get("lines", ()):
+            if data.get("pid") != "autoscaler" or "event" in line:  # it sends its whole status every five seconds
+                logging.getLogger("ray.workers").info("(%s %s) %s", name, data.get("pid"), line)
+
+    before = worker.print_worker_logs
+    worker.print_worker_logs = log
+    try:
+        with environment({"RAY_AIR_NEW_OUTPUT": "0"}):  # Tune's newer reporter prints a banner at any verbosity
+            yield
+    finally:
+        worker.print_worker_logs = before
 
 
 def _python(program: str, *arguments: str, **variables: str) -> subprocess.Popen[str]:
@@ -79,6 +103,7 @@ def _python(program: str, *arguments: str, **variables: str) -> subprocess.Popen
         [sys.executable, "-P", "-c", program, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        stderr=chatter.stream(),
         env=os.environ | variables,
         text=True,
         start_new_session=True,

@@ -14,10 +14,14 @@ class Served:
     folder: str
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """`rows` has `subject_id`, `prediction_time` and `data`, the path of the export that holds the patients."""
-        if "data" not in rows or rows["data"].nunique() != 1:
-            raise InputError("The rows need a column `data` that gives the path of one OMOP or MEDS export.")
-        return api.predict(self.folder, rows["data"].iloc[0], rows, quiet=True)
+        """`rows` has `subject_id`, `prediction_time` and `data`, the path of the export that holds the patients.
+
+        Each row of the answer has `predict`'s `warnings`, since a REST caller sees nothing else.
+        """
+        if not isinstance(rows, pd.DataFrame) or "data" not in rows or rows["data"].nunique() != 1:
+            raise InputError("Give a DataFrame whose column `data` is the path of one OMOP or MEDS export.")
+        scored = api.predict(self.folder, rows["data"].iloc[0], rows, quiet=True)
+        return scored.assign(warnings=" ".join(scored.attrs["notes"]))
 
 
 def _load_pyfunc(folder: str) -> Served:

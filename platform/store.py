@@ -4,12 +4,14 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,18 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from .errors import InputError
+from .errors import InputError, without_secrets
 
 MANIFEST = "manifest.json"
+DAMAGED = "cannot be read: it is missing, cut short or damaged"
+_READERS = {"owner": 0o700, "group": 0o770, "all": 0o777}
+
+
+def permissions() -> int:
+    """The most that a new folder allows. The umask and default ACLs narrow it, as for any program."""
+    if (readers := os.environ.get("EHRSHIFT_READERS") or "owner") not in _READERS:
+        raise InputError(f"EHRSHIFT_READERS is {readers!r}. Choose among {', '.join(_READERS)}.")
+    return _READERS[readers]
 
 
 @lru_cache
@@ -44,6 +55,10 @@ class Place:
     @classmethod
     def of(cls, location: str | os.PathLike[str], start: str = ".") -> "Place":
         text = os.fspath(location).removeprefix("file://")
+        if without_secrets(text) != text:  # a location is shown in messages, the report and MLflow
+            raise InputError(
+                f"{text} holds credentials. Give the path or the s3:// URI of files, with any keys in the environment."
+            )
         return cls(
             text.rstrip("/") if "://" in text else os.path.abspath(os.path.join(start, os.path.expanduser(text)))
         )
@@ -53,6 +68,10 @@ class Place:
 
     def __str__(self) -> str:
         return self.uri
+
+    @property
+    def parent(self) -> "Place":
+        return Place(self.uri.rpartition("/")[0] or "/")
 
     @property
     def local(self) -> bool:
@@ -82,14 +101,29 @@ class Place:
             (self.fs.delete_file if self.info().is_file else self.fs.delete_dir)(self.path)
 
     def open(self) -> Any:
-        return self.fs.open_input_file(self.path)
+        try:
+            return self.fs.open_input_file(self.path)
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{self} {DAMAGED}.") from None
+
+    def make_folder(self) -> None:
+        """Make this folder and those above it, for the readers that `permissions` allows. Object stores have none."""
+        if self.local and not os.path.isdir(self.path):
+            self.parent.make_folder()
+            Path(self.path).mkdir(permissions(), exist_ok=True)
+
+    def make_file(self) -> None:
+        """Likewise an empty local file, unless there is one."""
+        self.parent.make_folder()
+        if not self.exists():
+            Path(self.path).touch(permissions() & 0o666)
 
     @contextmanager
     def create(self) -> Iterator[Any]:
         """A stream whose content appears whole or not at all. Object stores do that themselves."""
         target = Place(f"{self.uri}.{uuid.uuid4().hex}.partial") if self.local else self
         if self.local:
-            self.fs.create_dir(os.path.dirname(self.path))
+            target.make_file()
         try:
             with self.fs.open_output_stream(target.path, compression=None) as stream:
                 yield stream
@@ -112,13 +146,15 @@ class Place:
             shutil.copyfileobj(source, stream, 1 << 22)
 
     def read_json(self) -> Any:
-        return json.loads(self.read_bytes())
+        content = self.read_bytes()
+        with self._decoding(ValueError):
+            return json.loads(content)
 
     def write_json(self, value: object) -> None:
         self.write_bytes(json.dumps(value, indent=1, default=_plain).encode())
 
     def read_table(self, columns: list[str] | None = None) -> pa.Table:
-        with self.open() as stream:
+        with self.open() as stream, self._decoding(pa.ArrowInvalid, OSError):
             return pq.ParquetFile(stream).read(columns)
 
     def write_table(self, table: Any, **options: Any) -> None:
@@ -132,19 +168,31 @@ class Place:
         return self.read_table(columns).to_pandas(date_as_object=False)
 
     def read_arrays(self) -> dict[str, np.ndarray]:
+        from safetensors import SafetensorError
         from safetensors.numpy import load
 
-        return load(self.read_bytes())
+        with self._decoding(SafetensorError):
+            return load(self.read_bytes())
 
     def write_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
         from safetensors.numpy import save
 
         self.write_bytes(save({name: np.require(array, requirements="C") for name, array in arrays.items()}))
 
+    @contextmanager
+    def _decoding(self, *errors: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except errors as error:
+            # Arrow raises OSError for a page that does not decode, and also where the disk or the network fails.
+            if isinstance(error, OSError) and (error.errno or not self.local):
+                raise
+            raise InputError(f"{self} {DAMAGED}. Copy it again from where it came.") from None
+
 
 @dataclass(frozen=True)
 class Artifact:
-    """One output. Its files count only once `commit` has written the manifest."""
+    """One output. Its files count only once `commit` has written the manifest, and while they are whole."""
 
     place: Place
     key: str
@@ -158,17 +206,32 @@ class Artifact:
 
     @property
     def done(self) -> bool:
-        return (self / MANIFEST).exists()
+        return (self / MANIFEST).exists() and not self.damaged
+
+    @property
+    def damaged(self) -> Place | None:
+        """A file that has gone, or changed its size, since `commit`."""
+        try:
+            sizes = (self / MANIFEST).read_json().get("sizes", {})  # a manifest of 0.1.0 has none
+        except FileNotFoundError:
+            return None
+        except InputError:
+            return self / MANIFEST
+        found = {name: info.size for name, info in self.place.walk().items()}
+        return next((self / name for name, size in sizes.items() if found.get(name) != size), None)
 
     @property
     def facts(self) -> dict[str, Any]:
         return dict((self / MANIFEST).read_json()["facts"])
 
     def commit(self, **facts: object) -> None:
-        for name in self.place.walk():
+        sizes = {}
+        for name, info in self.place.walk().items():
             if name.endswith(".partial"):  # left by a writer that was killed
                 (self / name).delete()
-        (self / MANIFEST).write_json({**json.loads(self.recipe), "facts": facts})
+            elif name != MANIFEST:
+                sizes[name] = info.size
+        (self / MANIFEST).write_json({**json.loads(self.recipe), "facts": facts, "sizes": sizes})
 
 
 @dataclass(frozen=True)
@@ -183,6 +246,11 @@ class Store:
         recipe = json.dumps({"kind": kind, "version": version, "inputs": inputs}, sort_keys=True, default=_plain)
         key = digest(recipe)
         return Artifact(self.place / kind / key, key, recipe)
+
+    def blamed(self, error: Exception) -> tuple[Place, str] | None:
+        """The artifact's folder, and the file in it, that `error` calls damaged. A worker's error arrives as text."""
+        found = re.search(rf"({re.escape(self.place.uri)}/[^/]+/[0-9a-f]{{20}})/(.+?) {DAMAGED}", str(error))
+        return (Place(found[1]), found[2]) if found else None
 
 
 def digest(value: object) -> str:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from itertools import islice
 from typing import Annotated, Any, get_args, get_type_hints
 
 import yaml
@@ -15,12 +16,15 @@ from .capacity import Resources
 from .data.settings import CohortSettings, DataSettings, FeatureSettings
 from .data.tasks import BUILT_IN, Task
 from .data.years import Span, Years
-from .errors import InputError
+from .errors import InputError, without_secrets
 from .eval.settings import ReportSettings
 from .store import Place
 from .train.catalogue import DEFAULT_MODELS, ENCODERS, MODELS
 from .train.grids import Values
 from .tune.grids import EteSettings, Grids, PretrainingSettings
+
+MAX_VALUES, MAX_DEPTH = 100_000, 20  # of a YAML text, with each alias written out
+MAX_PROBLEMS = 10
 
 
 def _named(value: object) -> object:
@@ -98,15 +102,33 @@ _ADAPTER = TypeAdapter(Study)
 class _Loader(yaml.BaseLoader):
     """Leaves every scalar as text, for pydantic to type: YAML would read `010` as 8 and `no` as false."""
 
+    def construct_document(self, node: Any) -> Any:
+        """A few lines of aliases that hold aliases can stand for billions of values."""
+        level, values = [node], 1
+        for _ in range(MAX_DEPTH):
+            level = list(islice((child for parent in level for child in _children(parent)), MAX_VALUES))
+            if (values := values + len(level)) > MAX_VALUES:
+                raise OverflowError
+        if level:
+            raise RecursionError
+        return super().construct_document(node)
+
     def construct_scalar(self, node: Any) -> Any:
         return None if node.style is None and node.value in ("", "~", "null") else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for number, (key, _) in enumerate(node.value):
-            if key.value in keys[:number]:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice; keep one", problem_mark=key.start_mark)
+            seen.add(key.value)
         return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
+
+
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [part for pair in node.value for part in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
 def read(place: Place) -> dict[str, Any]:
@@ -123,8 +145,17 @@ def load(place: Place, overrides: Sequence[str] = ()) -> Study:
     return build({"name": name.rpartition(".")[0] or name, **read(place)}, overrides, folder or "/", str(place))
 
 
-def build(given: Mapping[str, Any], overrides: Sequence[str] = (), start: str = ".", source: str = "study") -> Study:
-    """Relative paths begin at `start`; in an override, at the working directory."""
+def build(
+    given: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    start: str = ".",
+    source: str = "study",
+    allowed: Sequence[str] | None = None,
+) -> Study:
+    """Relative paths begin at `start`; in an override, at the working directory.
+
+    With `allowed`, overrides may set those keys and sections alone, and a section changes only the keys that it names.
+    """
     settings = copy.deepcopy(dict(given))
     _anchor(settings, start)
     for override in overrides:
@@ -133,19 +164,37 @@ def build(given: Mapping[str, Any], overrides: Sequence[str] = (), start: str = 
             raise InputError(f"--set {override}: write key=value, such as bootstrap=200.")
         # No YAML value starts with either mark, but a date format and a decimal comma do.
         change: Any = text if text.startswith(("%", ",")) else _yaml(text, f"--set {key}")
-        for part in reversed(key.strip().split(".")):
+        path = key.strip().split(".", MAX_DEPTH)
+        for part in reversed(path):
             change = {part: change}
         _anchor(change, ".")
-        _assign(settings, change, key.strip().split("."))
+        for leaf in [path] if allowed is None else _leaves(change):
+            if allowed is not None and not any(leaf[: name.count(".") + 1] == name.split(".") for name in allowed):
+                raise InputError(
+                    f"--set {_short('.'.join(leaf))}: {source} takes only {', '.join(allowed)}. "
+                    "Any other key would have no effect, or change what a model reads."
+                )
+            _assign(settings, change, leaf)
     try:
         return _ADAPTER.validate_python(settings)
     except ValidationError as error:
-        raise InputError(f"{source}:\n  " + "\n  ".join(dict.fromkeys(_explain(error)))) from None
+        problems = list(dict.fromkeys(islice(_explain(error), MAX_PROBLEMS)))
+        raise InputError("\n  ".join([f"{source}:", *problems])) from None
+
+
+def _leaves(section: dict[str, Any]) -> Iterator[list[str]]:
+    for key, value in section.items():
+        for rest in _leaves(value) if isinstance(value, dict) and value else [[]]:
+            yield [key, *rest]
 
 
 def _yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
+    except OverflowError:
+        raise InputError(f"{source} holds over {MAX_VALUES:,} values, counting what its aliases repeat.") from None
+    except RecursionError:
+        raise InputError(f"{source} nests over {MAX_DEPTH} lists or sections in each other. No setting does.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = "Indent with spaces, and put a path with backslashes in single quotes."
@@ -159,8 +208,8 @@ def _yaml(text: str | bytes, source: str) -> Any:
 def _assign(settings: dict[str, Any], change: dict[str, Any], path: list[str]) -> None:
     key, *rest = path
     if rest:
-        if not isinstance(settings.get(key), dict):
-            settings[key] = {}
+        # A copy, since an alias may share the section with another.
+        settings[key] = dict(settings[key]) if isinstance(settings.get(key), dict) else {}
         _assign(settings[key], change[key], rest)
     elif change[key] is None:
         settings.pop(key, None)
@@ -187,20 +236,33 @@ def _explain(error: ValidationError) -> Iterator[str]:
         path = [
             str(part) for part in problem["loc"] if re.fullmatch(r"[^\[\]]+", str(part)) and part != "constrained-int"
         ]
-        key, message = ".".join(path), problem["msg"].removeprefix("Value error, ").rstrip(".")
+        key, message = _short(".".join(path)), problem["msg"].removeprefix("Value error, ").rstrip(".")
+        shown = _shown(problem["input"])
         if problem["type"] == "unexpected_keyword_argument":
             yield f"{key}: no such key.{_hint(path[-1], keys_at(path[:-1]))}"
         elif problem["type"] == "missing":
             yield f"{key}: missing. A study needs data.path and years: {{id: 2009-2012, ood: [2013-2016]}}."
         elif problem["type"].startswith("date_"):
-            yield f"{key}: {problem['input']!r} is not a date. Write it as 2021-08-22."
+            yield f"{key}: {shown} is not a date. Write it as 2021-08-22."
         elif problem["type"] == "dataclass_type":
-            yield f"{key}: {problem['input']!r} must be a section with keys among {', '.join(keys_at(path))}."
+            yield f"{key}: {shown} must be a section with keys among {', '.join(keys_at(path))}."
         elif problem["type"] != "too_short" or not problem["input"]:
-            value = "" if isinstance(problem["input"], dict) else f"{problem['input']!r}: "
+            value = "" if isinstance(problem["input"], dict) else f"{shown}: "
             yield f"{key}{': ' if key else ''}{value}{message}{'' if message.endswith('?') else '.'}"
             if isinstance(problem["input"], str) and "," in problem["input"]:
                 yield "A list needs brackets, as in [a, b]; on the command line, put it in quotes."
+
+
+def _shown(value: object) -> str:
+    """What is no setting's value is named by its type alone: it may be patients' rows."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    plain = all(isinstance(part, str | int | float | None) for part in parts)
+    return _short(repr(value)) if plain else f"a {type(value).__name__}"
+
+
+def _short(text: str) -> str:
+    text = without_secrets(text)  # first, since a URI that is cut may no longer look like one
+    return text if len(text) <= 80 else f"{text[:80]}…"
 
 
 def keys_at(path: Sequence[str]) -> list[str]:

@@ -1,33 +1,45 @@
-"""What the user sees of a run: stages, progress bars and notes. Everything else goes to a log file."""
+"""What the user sees of a run: results on standard output, and stages, progress bars and notes on standard error."""
 
-import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from .errors import without_secrets
+
+
+class _Console(Console):
+    def __init__(self, file: TextIO, quiet: bool) -> None:
+        super().__init__(file=file, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        if not self.is_terminal:
+            self.width = 200  # a log has no edge at which to cut tables
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True  # rich would point standard output at /dev/null, and exit
+
 
 class Terminal:
     def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(file=sys.stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        if not self.console.is_terminal:
-            self.console.width = 200  # a log has no edge at which to cut tables
+        self.console, self.results = _Console(sys.stderr, quiet), _Console(sys.stdout, quiet)
 
     def say(self, text: str, style: str | None = None) -> None:
-        self.console.print(text, style=style)
+        """Report progress."""
+        self.console.print(without_secrets(text), style=style)
+
+    def show(self, text: str, style: str | None = None) -> None:
+        """Give a result."""
+        self.results.print(without_secrets(text), style=style)
 
     def table(self, rows: Any) -> None:
         """Show a DataFrame."""
         table = Table(*map(str, rows.columns), box=None, pad_edge=False)
         for row in rows.itertuples(index=False):
             table.add_row(*map(str, row))
-        self.console.print(table)
+        self.results.print(table)
 
     @contextmanager
     def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -56,32 +68,3 @@ class Terminal:
                     self.say(f"  {title}: {done:,} of {total:,}")
 
             yield advance
-
-    @contextmanager
-    def chatter_to(self, log: Path) -> Iterator[None]:
-        """Send all other output to `log`, that of C++ libraries and child processes included."""
-        log.parent.mkdir(parents=True, exist_ok=True)
-        log.touch(0o600)  # errors can quote patients' rows, and the log of a run into S3 lies in TMPDIR
-        with ExitStack() as stack:
-            file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
-            sys.stdout.flush()
-            sys.stderr.flush()
-            if (screen := self.console.file) is sys.__stderr__:
-                self.console.file = stack.enter_context(
-                    open(os.dup(2), "w", encoding=sys.stderr.encoding, errors="replace")
-                )
-                stack.callback(setattr, self.console, "file", screen)
-            for descriptor in (1, 2):
-                saved = os.dup(descriptor)
-                stack.callback(os.close, saved)
-                stack.callback(os.dup2, saved, descriptor)
-                os.dup2(file.fileno(), descriptor)
-            # Libraries keep the streams that they find on import, so these are ones that stay open.
-            stack.enter_context(redirect_stdout(sys.__stderr__))
-            stack.enter_context(redirect_stderr(sys.__stderr__))
-            try:
-                yield
-            except Exception:
-                with suppress(OSError):  # the disk may be full
-                    os.write(2, traceback.format_exc().encode())
-                raise

@@ -16,12 +16,14 @@ def test_simulate_init_run_and_run_again(tmp_path):
         ).returncode
         == 0
     )
-    assert ehrshift(tmp_path, "init", "my export").returncode == 0
+    shown = ehrshift(tmp_path, "init", "my export").stdout
+    assert shown.startswith((tmp_path / "study.yaml").read_text())
     command = ["run", "study.yaml", "--out", "out", "--set", "models=count_lr", "--set", "resources.cpus=1"]
 
     first = ehrshift(tmp_path, *command)
     assert first.returncode == 0, first.stderr
-    assert all(text in first.stderr for text in ("rows read", "AUROC", "synthetic", "out/report.html", "mlflow server"))
+    assert all(text in first.stdout for text in ("AUROC", "synthetic", "out/report.html", "mlflow server"))
+    assert "rows read" in first.stderr
     assert len(first.stderr.splitlines()) < 60
     log = (tmp_path / "out/ray.log").read_text()
 

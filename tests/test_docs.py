@@ -39,7 +39,7 @@ def test_the_demo_and_then_the_manual_s_commands_on_its_data(tmp_path):
         (command,) = (command for command in commands(ROOT / page) if command[0] == name)
         done = ehrshift(tmp_path, *(places.get(word, word) for word in command), *more)
         assert done.returncode == 0, done.stderr
-        return done.stderr
+        return done.stdout
 
     small = ["models=clmbr_gru_lr", "tasks=mortality", "grids.gru.rate=0.01", "resources.workers=1"]
     small += ["pretraining={epochs: 1, probes: false}"]

@@ -8,7 +8,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "platform"
 # A part may import those before it, and itself.
 LAYERS = [
-    {"errors", "compiled"}, {"store", "capacity", "private_ray"}, {"data"}, {"train"}, {"eval", "tune"},
+    {"errors", "compiled"}, {"store", "capacity", "arguments"}, {"chatter"}, {"private_ray"},
+    {"data"}, {"train"}, {"eval", "tune"},
     {"folder"}, {"cluster", "terminal", "tracking"},
     {"study"}, {"stages"}, {"api"}, {"cli", "served"}, {"__main__"},
 ]  # fmt: skip

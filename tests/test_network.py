@@ -55,7 +55,7 @@ def test_a_whole_local_run_stays_on_loopback(namespace, small_study, tmp_path):
     calls = "trace=bind,listen,connect,sendto,sendmsg,sendmmsg"
     watch = ["strace", "-f", "--seccomp-bpf", "-qq", "-yy", "-s", "0", "-e", "signal=none", "-e", calls, "-o", "trace"]
     # Ray is imported first, as a notebook may have done: it reads its network settings on import.
-    program = "import ray; from ehrshift import api; api.run('study.yaml', 'out')"
+    program = "import ray; from ehrshift import api; api.run('study.yaml', 'out', quiet=True)"
 
     done = subprocess.run(  # strace waits for every process, so one that outlived the run would show as a time-out
         [*namespace, *watch, sys.executable, "-c", program],
@@ -74,5 +74,4 @@ def test_a_whole_local_run_stays_on_loopback(namespace, small_study, tmp_path):
     assert "training worker group of size 2" in (tmp_path / "out/ray.log").read_text()
     assert pd.read_csv(tmp_path / "out/metrics.csv").model.nunique() == 5
     assert not list((tmp_path / "home").glob("*ray*")) + list((tmp_path / "home").glob(".ray"))
-    assert done.stdout == ""
-    assert "Ray" not in done.stderr, "its chatter belongs in the log"
+    assert (done.stdout, done.stderr) == ("", ""), "the libraries' chatter belongs in the log"

@@ -87,3 +87,33 @@ def test_the_manual_lists_exactly_the_keys_that_exist():
 
     manual = (Path(__file__).parents[1] / "docs/study.md").read_text()
     assert sorted(re.findall(r"(?m)^\| `([\w.]+)` \|", manual)) == sorted(keys([]))
+
+
+def aliases(levels):
+    lists = [f"&a{n} [{', '.join([f'*a{n - 1}' if n else 'x'] * 9)}]" for n in range(levels)]
+    return f"[{', '.join(lists)}]"
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("years", "{id: 2009, ood: 2017-9999}", "at most 200 years"),
+        ("tasks", aliases(9), "over 100,000 values"),
+        ("tasks", aliases(5), "tasks.0: "),
+        ("name", "[" * 30 + "]" * 30, "nests over 20"),
+        ("name", "{a: " * 2000 + "}" * 2000, "nests over 20"),
+        ("name", "&a [*a]", "nests over 20"),
+        ("models", f"[{'[x], ' * 500}]", "models.0: "),
+    ],
+    ids=range(7),
+)
+def test_what_would_take_for_ever_gets_a_short_refusal(key, value, message, load):
+    for arguments in ([f"data: {{path: export}}\n{key}: {value}"], [LEAST, f"{key}={value}"]):
+        with pytest.raises(InputError, match=message) as raised:
+            load(*arguments)
+        assert len(str(raised.value)) < 2000
+
+
+def test_an_alias_repeats_a_section_and_an_override_changes_one_of_them(load):
+    grids = load(LEAST + "grids: {gru: &both {rate: 0.1}, transformer: *both}", "grids.gru.rate=0.2").grids
+    assert (grids.gru.rate, grids.transformer.rate) == ((0.2,), (0.1,))

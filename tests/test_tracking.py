@@ -1,6 +1,8 @@
 import re
+import shlex
 import shutil
 import socket
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -148,3 +150,74 @@ def test_only_a_server_is_trusted_to_keep_files(uri, own, tmp_path, monkeypatch)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     out = Place.of(tmp_path)
     assert Tracker.for_results(out, pytest.fail).files == (out / "mlflow-files" if own else None)
+
+
+def track(out, key="study", warn=pytest.fail):
+    """A study with one file."""
+    report = Store(Place.of(out)).artifact("report", 1)
+    (report / "report.html").write_bytes(key.encode())
+    tracker = Tracker.for_results(Place.of(out), warn)
+    tracker.describe(key, {"name": "study"}, {"versions": {}, "fingerprint": "", "synthetic": True})
+    tracker.attach(report, ["report.html"])
+    return tracker
+
+
+@pytest.fixture
+def copy(out, tmp_path):
+    """A results folder that holds the database alone."""
+    return Path(shutil.copy(out / "mlflow.db", tmp_path)).parent
+
+
+def test_mlflow_s_variables_choose_the_experiment(copy, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "team")
+    tracker = track(copy)
+    number = tracker.client.get_experiment_by_name("team").experiment_id
+    assert tracker.parent.info.experiment_id == number
+    monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", number)
+    assert track(copy, "another").parent.info.experiment_id == number
+
+
+def test_tracking_goes_on_after_a_run_or_the_experiment_is_deleted(copy):
+    first, said = track(copy), []
+    first.client.delete_run(first.parent.info.run_id)
+    second = track(copy)
+    assert second.parent.info.run_id != first.parent.info.run_id
+    first.client.delete_experiment(first.parent.info.experiment_id)
+    third = track(copy, "another", said.append)
+    assert third.parent.info.run_id in {run.info.run_id for run in runs(copy)[1]}
+    assert said == ["  MLflow's experiment 'ehrshift' had been deleted, and is restored."]
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_moved_folder_writes_where_it_is_and_keeps_its_earlier_files(move, out, tmp_path):
+    old, new = tmp_path / "old place", tmp_path / "new%20place"
+    old.mkdir()
+    shutil.copy(out / "mlflow.db", old)
+    earlier = track(old, "earlier").parent
+    move(old, new)
+    left = Place.of(old).walk().keys()
+    later = track(new, "later")
+    assert Place.of(old).walk().keys() == left
+    shutil.rmtree(old, ignore_errors=True)
+    for run, text in ((earlier, "earlier"), (later.parent, "later")):
+        assert Path(later.client.download_artifacts(run.info.run_id, "report.html", tmp_path)).read_text() == text
+
+
+def test_the_password_of_a_tracking_uri_is_not_shown(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    said = []
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{refusing.getsockname()[1]}")
+        track(tmp_path, warn=said.append)
+    assert ("***@127.0.0.1" in said[0], "hunter2" in said[0]) == (True, False)
+
+
+def test_the_server_s_command_needs_no_path_and_switches_off_mlflow_s_calls(tmp_path):
+    command = Tracker.for_results(Place.of(tmp_path / "it's here"), pytest.fail).server_command
+    done = subprocess.run(["/bin/sh", "-c", f"{command} --help"], env={"PATH": str(tmp_path)}, capture_output=True)
+    assert b"--backend-store-uri" in done.stdout, done.stderr
+    words = shlex.split(command)
+    assert {"MLFLOW_DISABLE_TELEMETRY=true", "MLFLOW_MODEL_CATALOG_URI="} <= set(words)
+    assert words[-1] == f"sqlite:///{tmp_path}/it's here/mlflow.db"

@@ -3,11 +3,14 @@
 import re
 from dataclasses import dataclass
 from itertools import pairwise
+from numbers import Integral
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
 from .settings import listed
+
+LONGEST = 200  # years in a group; dates that are shifted per patient spread over about a century
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,14 @@ class Span:
 
     @classmethod
     def parse(cls, value: object) -> "Span":
-        match = re.fullmatch(r"\s*(\d{4})\s*(?:[-–]\s*(\d{4})\s*)?", str(value))
+        text = str(value) if isinstance(value, str | Integral | Span) else ""
+        match = re.fullmatch(r"\s*(\d{4})\s*(?:[-–]\s*(\d{4})\s*)?", text)
         if not match or (match[2] and match[2] < match[1]):
             raise ValueError("write a year or a rising range of years, such as 2015 or 2009-2012")
-        return cls(int(match[1]), int(match[2] or match[1]))
+        span = cls(int(match[1]), int(match[2] or match[1]))
+        if len(span.each()) > LONGEST:
+            raise ValueError(f"a group has at most {LONGEST} years; keep to those of your data")
+        return span
 
     def holds(self, year: Any) -> Any:
         """Whether a year, or each of an array of years, lies in the span."""

@@ -1,15 +1,17 @@
 """The stages in order, and the delivery of what they made to the results folder."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import pandas as pd
 import yaml
 
+from .. import folder
 from ..data.files import list_files
-from ..errors import InputError
+from ..errors import InputError, RunError
 from ..eval.tables import to_csv
-from ..store import Place, digest
+from ..store import DAMAGED, Place, digest
 from ..train.catalogue import MODELS
 from ..tune import grids
 from .cohort import Rows, build_cohort, check_years
@@ -24,7 +26,8 @@ from .report import provenance, write_report
 from .run import Pending, Run
 
 STAGES = ("events", "cohort", "features", "encoders", "predictions", "metrics", "report")
-DELIVERED = ".delivered.json"  # the files of the results folder that runs wrote, and may replace
+
+T = TypeVar("T")
 
 
 def _stages(run: Run) -> Iterator[None]:
@@ -65,8 +68,28 @@ def _resolve(run: Run, source: Source, rows: Rows) -> None:
     run.tracker.describe(digest([study, rows.artifact, source.ontology]), study, provenance(source))
 
 
+def mending(run: Run, work: Callable[[], T]) -> T:
+    """Do `work`, and again whenever it meets damage in the store that no file's size gave away."""
+    study, removed = run.study, set()
+    while True:
+        try:
+            return work()
+        except (InputError, RunError, OSError) as error:
+            if run.dry or not (blamed := run.store.blamed(error)) or blamed in removed:
+                raise
+            artifact, name = blamed
+            run.terminal.say(f"  {artifact / name} {DAMAGED}. It is made again.", "yellow")
+            artifact.delete()
+            removed.add(blamed)
+            run.study, run.notes, run.results = study, [], {}
+
+
 def execute(run: Run, until: str) -> pd.DataFrame:
     """Run up to a stage, and return the timings. A dry run stops at the first stage that has work to do."""
+    return mending(run, lambda: _execute(run, until))
+
+
+def _execute(run: Run, until: str) -> pd.DataFrame:
     timings, stages = [], _stages(run)
     for stage in STAGES[: STAGES.index(until) + 1]:
         run.terminal.say(stage, "bold")
@@ -79,36 +102,35 @@ def execute(run: Run, until: str) -> pd.DataFrame:
         run.terminal.say(f"  done in {timings[-1][1]:.0f} s" if run.worked else "  cached", "dim")
     table = pd.DataFrame(timings, columns=["stage", "seconds", "cached"])
     if not run.dry:
-        if deliver(run):
+        if deliver(run, ["resolved.yaml", "timings.csv"]):
             (run.out / "resolved.yaml").write_bytes(yaml.safe_dump(run.study.plain(), sort_keys=False).encode())
         (run.out / "timings.csv").write_bytes(to_csv(table))
     return table
 
 
-def deliver(run: Run) -> bool:
+def deliver(run: Run, others: Sequence[str] = ()) -> bool:
     """Only a run that succeeds touches the results folder, and it never leaves two studies' results side by side.
 
+    `others` are the files that the caller goes on to write.
     Returns whether the folder now holds this run's results alone, and none of an earlier run that went further.
     """
-    record = run.out / DELIVERED
-    before: dict[str, str | None] = record.read_json() if record.exists() else {}
+    folder.refuse_foreign(run.out, [*run.results, *others])
+    record, before = run.out / folder.DELIVERED, folder.written(run.out) | dict.fromkeys(others)
     now = {name: artifact.key for name, artifact in run.results.items()}
     changed = [name for name, key in now.items() if before.get(name) != key]
-    stale = [name for name in before if name not in now and (changed or "report.html" in now)]
-    if foreign := [name for name in now if name not in before and (run.out / name).exists()]:
-        raise InputError(
-            f"--out: {run.out} holds {', '.join(foreign[:9])}, not written by ehrshift. Move them, and run again."
-        )
+    further = [name for name in before if name not in now and name not in folder.RUN_FILES]
+    stale = further if changed or "report.html" in now else []
     record.write_json(before | dict.fromkeys(changed + stale))  # so that a kill halfway is mended by the next run
     for name in stale:
-        (run.out / name).delete()
+        folder.remove(run.out, name)
     for name, artifact in run.results.items():
-        if name in changed or not (run.out / name).exists():
+        original, copy = ((place / name).info().size for place in (artifact, run.out))
+        if name in changed or copy is None or original is None or copy < original:
             (artifact / name).copy_to(run.out / name)
     record.write_json({name: key for name, key in before.items() if name not in stale} | now)
     if stale and "report.html" not in now:
         run.terminal.say("An earlier study's later results are removed. Running it again restores them from the store.")
-    return before.keys() <= {*now, *stale}
+    return stale == further
 
 
 def planned_stages(timings: pd.DataFrame, until: str) -> pd.DataFrame:
