@@ -17,7 +17,6 @@ from .tokens import DAY, Tokens, last_of, locate, micros
 
 BINS = ("day 0", "days 1-7", "days 8-30", "31 days or more")
 BIN = "\x1e"  # joins a token to its time bin
-MIN_PATIENTS = 11  # a saved model names its features, and rarer text could point to a person
 POINT = ["subject_id", "prediction_time"]
 
 
@@ -91,16 +90,13 @@ def tally(matrix: sparse.csr_array, subjects: np.ndarray) -> dict[str, np.ndarra
     }
 
 
-def common(tallied: Mapping[str, np.ndarray], min_rows: int) -> np.ndarray:
-    return np.asarray((tallied["rows"] >= min_rows) & (tallied["patients"] >= min(min_rows, MIN_PATIENTS)))
-
-
 @dataclass(frozen=True)
 class Counts:
     """The stored features of some points. Masks and results follow the order of `points`."""
 
     artifact: Artifact
     points: pd.DataFrame
+    min_patients: int = 1  # of a fitted feature: a saved model names it, and rare text could point to a person
 
     def shards(self, mask: np.ndarray) -> Iterator[tuple[np.ndarray, sparse.csr_array, pd.Index]]:
         """Shard by shard: the positions of the masked rows, their features, and the features' names."""
@@ -118,7 +114,10 @@ class Counts:
         for rows, matrix, names in self.shards(mask):
             tallies.append(pd.DataFrame(tally(matrix, subject[rows]), names).query("rows > 0"))
         seen = pd.concat(tallies).groupby(level=0).sum()
-        return seen.index[common(seen, min_rows)]
+        return seen.index[self.common(seen, min_rows)]
+
+    def common(self, tallied: Mapping[str, np.ndarray], min_rows: int) -> np.ndarray:
+        return np.asarray((tallied["rows"] >= min_rows) & (tallied["patients"] >= self.min_patients))
 
     def blocks(self, mask: np.ndarray, features: pd.Index) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
         """Shard by shard: the positions of the masked rows, and which of `features` they have, as booleans."""

@@ -10,7 +10,7 @@ from scipy import sparse
 from ..errors import InputError
 from ..store import Artifact, Place
 from . import settings as limits
-from .events import ALWAYS
+from .events import ALWAYS, read_events
 from .ontology import Ontology, incidence, read_graph, write_graph
 from .tokens import DAY, STATE, Tokens, code_of, micros
 
@@ -47,6 +47,24 @@ def survey(
     return counts[counts > 0], days.index[(days["max"] > days["min"]) & (days["max"] >= last)].to_numpy()
 
 
+def census(events: Artifact, shard: int, ontology: Artifact) -> pd.Series:
+    """How many of all patients have each name of the ontology, as a code or as an ancestor of one."""
+    table, known = read_events(events, shard, ["subject_id", "code"]), Ontology.read(ontology / "ontology.parquet")
+    codes = table["code"].combine_chunks()
+    name = known.names.get_indexer(codes.dictionary.to_pandas())[codes.indices.to_numpy()]
+    patient, patients = pd.factorize(table["subject_id"].to_numpy())
+    had = incidence(patient, name, (len(patients), len(known.names)))
+    had += had @ known.nodes  # a code that stands for a node is not among its own nodes
+    counts = pd.Series(np.bincount(had.indices, minlength=len(known.names)), known.names)
+    return counts[counts > 0]
+
+
+def shared(surveys: Sequence[pd.Series], min_patients: int) -> pd.Index:
+    """The names that so many patients have in all shards together, sorted."""
+    patients = pd.concat(surveys).groupby(level=0).sum()
+    return pd.Index(patients.index[patients >= min_patients], dtype="str")
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     names: pd.Index
@@ -54,8 +72,7 @@ class Vocabulary:
 
     @classmethod
     def fit(cls, surveys: Sequence[pd.Series], ontology: Ontology, min_patients: int) -> "Vocabulary":
-        patients = pd.concat(surveys).groupby(level=0).sum()
-        names = pd.Index(patients.index[patients >= min_patients], dtype="str")
+        names = shared(surveys, min_patients)
         if len(names) > limits.MAX_NODES:
             raise InputError(
                 f"features.min_patients: {min_patients} leaves a vocabulary of {len(names):,} nodes, and the limit is "
@@ -68,6 +85,11 @@ class Vocabulary:
     def transform(self, tokens: pd.Index, ontology: Ontology) -> sparse.csr_array:
         """(tokens, nodes). A code outside the vocabulary still brings those of its ancestors that are in it."""
         return _restrict(*expand(tokens, ontology), self.names)
+
+    def naming_only(self, names: pd.Index) -> "Vocabulary":
+        """The other nodes keep their places, for the weights' sake, under names that no code brings."""
+        blanks = pd.Index([f"(withheld {place})" for place in range(len(self.names))], dtype="str")
+        return Vocabulary(self.names.where(self.names.isin(names), blanks), self.parents)
 
     def write(self, place: Place) -> None:
         write_graph(place, self.names, "parents", self.parents)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiled import compiled
-from ..data.cohort import enough, enough_patients
+from ..data.cohort import MIN_CLASS, enough, enough_patients
 from .metrics import METRICS, Flags, Floats, Integers, Scorer
 from .runner import Runner
 
@@ -29,10 +29,11 @@ class Sample:
     patient: Integers  # (rows,)
     label: Flags  # (rows,)
     logits: Mapping[str, Floats]  # model → (rows,)
+    min_class: int = MIN_CLASS  # the patients of each class that it needs to be scored
 
     @property
     def large_enough(self) -> bool:
-        return enough_patients(self.label, self.patient)
+        return enough_patients(self.label, self.patient, self.min_class)
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ def explain(
     *,
     seed: int,
     single_years: bool,
+    min_class: int,
 ) -> dict[str, pd.DataFrame]:
     """The tables `drift`, `causes` and `loss_split`. `covariates` are binary features that no recoding touches."""
     subjects, year, label = rows["subject_id"].to_numpy(), rows["year"].to_numpy(), rows["label"].to_numpy(bool)
@@ -64,7 +65,7 @@ def explain(
             continue
         drift: Record = keys | {"period": period.kind}
         records["drift"].append(drift)
-        if not (enough(label[during]) and enough(label[first])):
+        if not (enough(label[during], min_class) and enough(label[first], min_class)):
             continue
         prevalence = Mean.of(outcome, during, patient)
         drift["prevalence"] = prevalence.value
@@ -79,12 +80,12 @@ def explain(
         records["causes"].append(keys | {"cause": "prevalence", "p": p})
 
         both, now, then = during | first, during & ~train, first & ~train
-        if not (enough(during[both & train]) and enough(during[both & ~train])):
+        if not (enough(during[both & train], min_class) and enough(during[both & ~train], min_class)):
             continue
         score = logistic.predict(fit_scores(covariates, during, both & train), covariates)
         p = p_above(score, now, then, patient, freedom(patient, now, then))
         records["causes"].append(keys | {"cause": "case mix", "p": p})
-        if enough(label[now]) and enough(label[then]):
+        if enough(label[now], min_class) and enough(label[then], min_class):
             odds = np.exp(np.clip(_rescaled(score, during, both & ~train), -30, 30))
             weights = np.minimum(odds, np.quantile(odds[then], 0.99)) * then
             records["loss_split"] += (keys | part for part in _split(loss, now, then, weights, patient))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..data.counts import MIN_PATIENTS
 from ..data.years import Span, Years
 from .metrics import Flags
 from .tables import Record
@@ -38,7 +37,7 @@ def one_spelling(values: pd.Series) -> pd.Series:
     return values.map(spellings.groupby(folded).transform("first"))
 
 
-def subgroups(rows: pd.DataFrame) -> Levels:
+def subgroups(rows: pd.DataFrame, min_cell: int) -> Levels:
     """The rows of each level of age, sex, race and ethnicity. An attribute with one level divides nothing."""
     bands = pd.cut(rows["age"].astype(float), [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS))
     levels = {}
@@ -47,7 +46,7 @@ def subgroups(rows: pd.DataFrame) -> Levels:
         values = one_spelling(values.mask(values.str.lower() == "unknown", "unknown"))
         counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
         if attribute != "age":  # the report names each level, and rare text could point to a person
-            named = counts.index[rows["subject_id"].groupby(values).nunique()[counts.index] >= MIN_PATIENTS]
+            named = counts.index[rows["subject_id"].groupby(values).nunique()[counts.index] >= min_cell]
             named = named[: MAX_LEVELS - (len(counts) > MAX_LEVELS)]
             values = values.where(values.isin([*named, "unknown"]), "all others")
         order = [*(AGE_BANDS if attribute == "age" else counts.index.drop("unknown", errors="ignore")), "all others"]

@@ -9,23 +9,22 @@ import numpy as np
 import pandas as pd
 
 from ..data.years import Span
-from .suppression import Ledger
+from .derived import withhold
+from .suppression import EVERYONE, TEST, TRAIN, Cell, Ledger, cells_of, hide
 from .tables import COLUMNS, FOLLOW_UPS
 
 # Only the tables that the rules below were written for can leave.
 KNOWN = {*COLUMNS, *FOLLOW_UPS, "attrition", "accounting", "availability", "suspects", "trials", "probes", "notes"}
 # At full precision, an AUROC is a fraction over events × others, and a quartile is one patient's age to the hour.
-DIGITS = {"observed": 3, "auroc": 3, "age_median": 0, "age_q1": 0, "age_q3": 0}
+DIGITS = {"observed": 3, "auroc": 3, "logit_sd": 2, "unknown_share": 3, "age_median": 0, "age_q1": 0, "age_q3": 0}
 
-Cell = tuple[str, str, str, str]  # task, years, attribute, level
-EVERYONE, TEST = ("all", "all"), ("split", "test")
 CLASSES = ("rows", "events", "others")
 CODES_SHOWN = 10
 COUNTED = ("characteristics", "metrics", "subgroups")
 
 
 def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.DataFrame]:
-    """The tables without patients' rows, small counts, or the counts and shares that would give those away."""
+    """The tables without patients' rows, small counts, or the numbers that would give those away."""
     shown = {name: table.reset_index(drop=True) for name, table in tables.items() if name in KNOWN}
     if len(shown.get("code_changes", ())):
         shown["code_changes"] = _code_changes(shown["code_changes"], min_cell)
@@ -33,34 +32,26 @@ def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.Da
         return shown
     shown = {name: table.round(DIGITS) if len(table) else table for name, table in shown.items()}
     filled = {name: table for name, table in shown.items() if len(table)}
-    cells = {name: _cells(name, table) for name, table in filled.items() if name in COUNTED}
+    hidden, cells = _hidden(filled, min_cell)
+    if "suspects" in filled:
+        filled["suspects"] = _suspects(filled["suspects"], min_cell)
+    filled |= withhold(filled, cells)
+    shown |= filled
 
-    ledger = Ledger(min_cell)
-    _enter_cells(ledger, filled, cells)
-    if "attrition" in filled:
-        _enter_attrition(ledger, filled["attrition"], filled.get("characteristics"))
-    if "accounting" in filled:
-        _enter_accounting(ledger, filled["accounting"])
-    hidden = ledger.hidden()
-
-    for name, keys in cells.items():
-        rows, events = (np.array([(key, kind) in hidden for key in keys]) for kind in ("rows", "events"))
+    for name in filled.keys() & COUNTED:
         table = filled[name]
+        rows, events = (np.array([(key, kind) in hidden for key in cells_of(table)]) for kind in ("rows", "events"))
         # Patients stand in for rows when most have one; and the rows beyond their number belong to a few of them.
         few = _small(min_cell, table["patients"], table["rows"] - table["patients"])
-        table = _hide(_hide(table, rows | few, "patients"), events, "events")
-        table = _hide(table, rows | events, "observed")  # a small enough denominator shows through any rounding
-        shown[name] = _hide(table, rows, "rows", "age_median", "age_q1", "age_q3")
+        table = hide(hide(table, rows | few, "patients"), events, "events")
+        table = hide(table, rows | events, "observed")  # a small enough denominator shows through any rounding
+        shown[name] = hide(table, rows, "rows", "age_median", "age_q1", "age_q3")
     for name, column in (("attrition", "removed"), ("attrition", "left"), ("accounting", "rows")):
         if name in filled:
-            shown[name] = _hide(shown[name], [(name, column, row) in hidden for row in filled[name].index], column)
+            shown[name] = hide(shown[name], [(name, column, row) in hidden for row in filled[name].index], column)
     for name, column in (("availability", "events"), ("probes", "pretraining_patients")):
         if name in filled:
-            shown[name] = _hide(filled[name], _small(min_cell, filled[name][column]), column)
-    if "suspects" in filled:
-        shown["suspects"] = _suspects(filled["suspects"], min_cell)
-    if "drift" in filled:
-        shown["drift"] = _drift(filled["drift"], hidden)
+            shown[name] = hide(filled[name], _small(min_cell, filled[name][column]), column)
 
     curves: dict[str, Callable[[pd.DataFrame, int], pd.DataFrame]] = {
         "calibration": _calibration,
@@ -69,9 +60,26 @@ def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.Da
     }
     for name in curves.keys() & filled.keys():
         # A curve adds up to its group's counts, so it goes when they are hidden.
-        safe = [not any((key, kind) in hidden for kind in CLASSES) for key in _cells(name, filled[name])]
+        safe = np.array([cell not in cells for cell in cells_of(filled[name])], bool)
         shown[name] = curves[name](filled[name][safe].reset_index(drop=True), min_cell)
     return shown
+
+
+def hidden_cells(tables: Mapping[str, pd.DataFrame], min_cell: int) -> set[Cell]:
+    """The sets of rows of which `public` hides a count. It takes `characteristics`, `subgroups` and `attrition`."""
+    return _hidden({name: table for name, table in tables.items() if len(table)}, min_cell)[1]
+
+
+def _hidden(tables: Mapping[str, pd.DataFrame], min_cell: int) -> tuple[set[Hashable], set[Cell]]:
+    """The keys of the hidden counts, and the cells that have one."""
+    ledger = Ledger(min_cell)
+    cells = _enter_cells(ledger, [tables[name] for name in COUNTED if name in tables])
+    if "attrition" in tables:
+        _enter_attrition(ledger, tables["attrition"], tables.get("characteristics"))
+    if "accounting" in tables:
+        _enter_accounting(ledger, tables["accounting"])
+    hidden = ledger.hidden()
+    return hidden, {cell for cell in cells if any((cell, kind) in hidden for kind in CLASSES)}
 
 
 def _small(min_cell: int, *counts: Any) -> Any:
@@ -79,31 +87,20 @@ def _small(min_cell: int, *counts: Any) -> Any:
     return np.any([(count > 0) & (count < min_cell) for count in counts], axis=0)
 
 
-def _hide(table: pd.DataFrame, where: Any, *columns: str) -> pd.DataFrame:
-    masked = {}
-    for column in set(columns) & set(table):
-        values = table[column]
-        masked[column] = (values.astype("Int64") if values.dtype.kind in "iu" else values).mask(np.asarray(where, bool))
-    return table.assign(**masked)
-
-
-def _cells(name: str, table: pd.DataFrame) -> list[Cell]:
-    """The set of rows that each line of a table counts. Every table but `characteristics` is about test rows."""
-    if "attribute" not in table:
-        return [(task, years, *TEST) for task, years in zip(table["task"], table["years"], strict=True)]
-    attribute = table["attribute"] if name == "characteristics" else "test " + table["attribute"]
-    return list(zip(table["task"], table["years"], attribute, table["level"], strict=True))
-
-
-def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame], cells: Mapping[str, Sequence[Cell]]) -> None:
+def _enter_cells(ledger: Ledger, tables: Sequence[pd.DataFrame]) -> list[Cell]:
     counts: dict[Cell, list[int]] = {}
-    for name, keys in cells.items():
-        counts.update(zip(keys, tables[name][["rows", "events", "patients"]].to_numpy().tolist(), strict=True))
+    # Every model's numbers rest on the training rows of the ID years, and the findings on the groups' test rows.
+    vital: set[Cell] = set()
+    for table in tables:
+        counts.update(zip(cells_of(table), table[["rows", "events", "patients"]].to_numpy().tolist(), strict=True))
+        for task, groups in table.query("period == 'group'").groupby("task")["years"] if "period" in table else ():
+            vital |= {(task, groups.min(), *TRAIN), *((task, years, *TEST) for years in groups)}
     levels: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
     for cell, (rows, events, patients) in counts.items():
         levels[cell[:3]].append(cell)
+        needed = 2 if cell in vital else cell[2:] in (EVERYONE, TEST)
         for kind, count in zip(CLASSES, (rows, events, rows - events), strict=True):
-            ledger.add((cell, kind), count, patients=patients, needed=cell[2:] in (EVERYONE, TEST))
+            ledger.add((cell, kind), count, patients=patients, needed=needed)
         ledger.tie((cell, "rows"), [(cell, "events"), (cell, "others")])
 
     sums: list[tuple[Cell, list[Cell]]] = []
@@ -119,6 +116,7 @@ def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame], cells: Mapp
     for total, parts in sums:
         for kind in CLASSES:
             ledger.tie((total, kind), [(part, kind) for part in parts])
+    return list(counts)
 
 
 def _enter_attrition(ledger: Ledger, attrition: pd.DataFrame, characteristics: pd.DataFrame | None) -> None:
@@ -163,26 +161,17 @@ def _suspects(suspects: pd.DataFrame, min_cell: int) -> pd.DataFrame:
     """Every code stays named, since that is the audit's point."""
     rows, events, patients = suspects["rows"], suspects["events"], suspects["patients"]
     few = _small(min_cell, rows, patients)
-    table = _hide(suspects, few | _small(min_cell, rows - patients), "patients")
-    table = _hide(table, few, "rows")
-    few |= _small(min_cell, events, rows - events)
-    missed = (events / suspects["sensitivity"] - events).round()
-    return _hide(_hide(table, few, "events", "precision"), few | _small(min_cell, missed), "sensitivity", "auroc")
+    table = hide(suspects, few | _small(min_cell, rows - patients), "patients")
+    table = hide(table, few, "rows")
+    missed = (events / suspects["sensitivity"] - events).round()  # the cohort table has the positives in all
+    few |= _small(min_cell, events, rows - events, missed)
+    return hide(table.round({"sensitivity": 3}), few, "events", "precision", "sensitivity", "auroc")
 
 
 def _code_changes(changes: pd.DataFrame, min_cell: int) -> pd.DataFrame:
     """Each task's leading codes of each kind, among those that enough patients have, and without their counts."""
     common = changes[changes["patients"] >= min_cell].drop(columns=["patients", "p"]).round({"effect": 3})
     return common.groupby(["task", "change"], sort=False).head(CODES_SHOWN).reset_index(drop=True)
-
-
-def _drift(drift: pd.DataFrame, hidden: set[Hashable]) -> pd.DataFrame:
-    """A prevalence goes when its counts are hidden, and so does its change, which the ID years' would give back."""
-    cells = zip(drift["task"], drift["years"], strict=True)
-    gone = pd.Series([any(((*cell, *EVERYONE), kind) in hidden for kind in CLASSES) for cell in cells])
-    at_first = gone.groupby(drift["task"]).transform("first")
-    drift = _hide(_hide(drift, gone, "prevalence"), gone | at_first, "estimate", "lower", "upper")
-    return drift.round({"unknown_share": 3})
 
 
 def _cuts(counts: Any, min_cell: int, *, empty: bool) -> list[int]:
@@ -226,4 +215,4 @@ def _reclassification(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
     """The two counts go together, since the two models' decision curves give their difference."""
     right, wrong = table["to_right"], table["to_wrong"]
     few = _small(min_cell, right, wrong, table["rows"] - right - wrong)
-    return _hide(table, few, "to_right", "to_wrong", "share_to_right", "share_to_wrong")
+    return hide(table, few, "to_right", "to_wrong", "share_to_right", "share_to_wrong")

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..data.cohort import MIN_CLASS
 from ..data.years import Years
 from . import contrasts, curves
 from .bootstrap import Sample, Scores, bootstrap_all, interval, prevalence_of
 from .catalogue import DEFINITIONS
 from .characteristics import characteristics, periods, subgroups
-from .metrics import METRICS, Flags
+from .metrics import METRICS, Flags, limited
 from .names import in_order, oracle_of
 from .runner import Runner, serial
+from .settings import DEFAULT, ReportSettings
 from .tables import COLUMNS, Record, table
 
 
@@ -27,6 +27,7 @@ def evaluate(
     replicates: int,
     seed: int,
     single_years: bool,
+    report: ReportSettings = DEFAULT,
     run: Runner = serial,
 ) -> dict[str, pd.DataFrame]:
     """Score each model on the test rows of one task. `rows` is its whole cohort, and `logits` are aligned with it."""
@@ -40,9 +41,9 @@ def evaluate(
 
     def sample(name: str, mask: Flags, scored: Sequence[str]) -> Sample:
         chosen = {model: np.asarray(logits[model])[mask].astype(np.float64) for model in scored}
-        return Sample(f"{task}/{name}", patient[mask], label[mask], chosen)
+        return Sample(f"{task}/{name}", patient[mask], label[mask], chosen, report.min_class)
 
-    spans, levels = periods(years, single_years), subgroups(rows)
+    spans, levels = periods(years, single_years), subgroups(rows, report.min_cell)
     samples: list[tuple[Record, Sample]] = []
     for period in spans:
         name, during = str(period.span), test & period.span.holds(year)
@@ -82,6 +83,20 @@ def evaluate(
     return combine([{name: table(name, found, task=task) for name, found in records.items()}])
 
 
+def head_counts(rows: pd.DataFrame, years: Years, single_years: bool, min_cell: int) -> dict[str, pd.DataFrame]:
+    """The counts that `evaluate` will give in `characteristics` and `subgroups`, which need no model."""
+    task, levels, test = rows["task"].iloc[0], subgroups(rows, min_cell), (rows["split"] == "test").to_numpy()
+    tested = characteristics(rows[test], {key: mask[test] for key, mask in levels.items()}, periods(years, False))
+    return {
+        "characteristics": table(
+            "characteristics", characteristics(rows, levels, periods(years, single_years)), task=task
+        ),
+        "subgroups": table(
+            "subgroups", (each for each in tested if (each["attribute"], each["level"]) in levels), task=task
+        ),
+    }
+
+
 def combine(per_task: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
     """Stack the tasks' tables, and adjust the primary tests over all of them."""
     tables = {
@@ -92,14 +107,14 @@ def combine(per_task: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.Data
 
 def _metrics(sample: Sample, scored: Mapping[str, Scores]) -> Iterator[Record]:
     counts = {"rows": len(sample.label), "events": sample.label.sum(), "patients": len(np.unique(sample.patient))}
-    too_small = f"fewer than {MIN_CLASS} patients with the outcome, or without it"
+    too_small = f"fewer than {sample.min_class} patients with the outcome, or without it"
     for model in sample.logits:
         record = counts | {"model": model}
         if model not in scored:
             note = "the model has no predictions for these rows" if sample.large_enough else too_small
             yield from (record | {"metric": metric, "note": note} for metric in METRICS)
             continue
-        scores = scored[model]
+        scores, record["logit_sd"] = scored[model], np.sort(limited(sample.logits[model])).std()
         dropped = np.isnan(scores.replicates).sum(axis=1)
         for metric, observed, (estimate, lower, upper), lost in zip(
             METRICS, scores.observed, interval(scores.replicates), dropped, strict=True

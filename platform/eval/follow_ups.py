@@ -75,7 +75,7 @@ def _causes(results: Results, task: str, named: pd.DataFrame) -> Iterator[Findin
             )
         yield Finding("worse", f"The case mix changed, in {_when(periods)}.", evidence)
     if len(tests := where(named, cause="prevalence")):
-        clearest = tests["years"][tests["p"].idxmin()]
+        clearest = tests.sort_values("p", kind="stable")["years"].iloc[0]
         before, after = drift["prevalence"][[results.groups[0], clearest]]
         evidence = f"It was {_percent(before)} in {results.groups[0]} and {_percent(after)} in {clearest}."
         claim = f"The prevalence changed, by more than case mix explains, in {_when(tests['years'])}."

@@ -66,7 +66,7 @@ def bookkeeping(results: Results) -> dict[str, pd.DataFrame]:
         "availability": listing(results["availability"], "rule", **{"Events moved": lambda row: count(row.events)}),
         "suspects": listing(
             results["suspects"],
-            *("task", "code", "name", "rows", "events"),
+            *("task", "code", "name", "window", "rows", "events"),
             Sensitivity=lambda row: share_or_hidden(row.sensitivity),
             Precision=lambda row: share_or_hidden(row.precision),
             AUROC=lambda row: share_or_hidden(row.auroc),
@@ -97,7 +97,7 @@ def selection(results: Results) -> dict[str, pd.DataFrame]:
 
     winners = trials[trials["selected"].astype(bool)]
     pretraining = winners["stage"] == "pretraining"
-    loss = {"Validation loss": lambda row: number(row.validation_loss, 4)}
+    loss = {"Validation loss": lambda row: HIDDEN if pd.isna(row.validation_loss) else number(row.validation_loss, 4)}
     base = {"Loss of base rates": lambda row: number(row.base_rate_loss, 4)}
     return {
         "pretrained": listing(winners[pretraining], Model=model, Settings=settings, **loss, **base),

@@ -7,19 +7,18 @@ from scipy.special import betainc, chdtrc, xlogy
 from ..data.usage import Steps, Usage
 from .contrasts import ALPHA
 
-MIN_PATIENTS = 10  # of a code that is tested
 GONE = 0.1  # a code has appeared or vanished when its rate on one side of its change is under this share of the other
 ABRUPT, NEARBY = 4, 24  # a recoding must be shown to move rates more than this factor, within this many months
 PLAUSIBLE = 10  # a month is consistent with a code's change when its deviance is within this of the best month's
 
 
-def code_changes(usage: Usage, steps: Steps) -> tuple[pd.DataFrame, pd.DataFrame]:
+def code_changes(usage: Usage, steps: Steps, min_patients: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each tested code's likeliest change, and the candidates for a recoding. P values allow for the search.
 
     Rates are patients with the code over patients with any event. A patient who has a code in many months is not as
     many witnesses, so each code's counts are divided by its design effect.
     """
-    tested = np.flatnonzero(usage.patients >= MIN_PATIENTS)
+    tested = np.flatnonzero(usage.patients >= min_patients)
     users = usage.users[tested].astype(np.float64)
     users *= (users.sum(axis=1) / usage.squares[tested])[:, None]
     upto, exposed = np.pad(users.cumsum(axis=1), ((0, 0), (1, 0))), np.r_[0, usage.active.cumsum()]

@@ -8,7 +8,6 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from ..data.cohort import MIN_CLASS
 from ..data.tasks import BUILT_IN
 from ..data.years import Span
 from ..train.catalogue import ENCODERS, HEADS, MODELS
@@ -41,7 +40,11 @@ def render(
     """Files by relative path. Of `study` only `years` is required: the methods describe whatever else is there."""
     groups = [str(Span.parse(group)) for group in (study["years"]["id"], *study["years"]["ood"])]
     given = {name: table for name, table in tables.items() if len(table)}
-    results = Results(public(combine([]) | given, settings.min_cell), groups)
+    shown = public(combine([]) | given, settings.min_cell)
+    # Under its bare name, a label file's task would get the title and the definition of the built-in one.
+    custom = [task for task in study.get("tasks", ()) if isinstance(task, Mapping) and task.get("labels")]
+    renamed = {task["name"]: f"{task['name']} (label file)" for task in custom if task["name"] in BUILT_IN}
+    results = Results({name: table.replace({"task": renamed}) for name, table in shown.items()}, groups)
     drawable = results["metrics"]["estimate"].notna().any()
     sections = {
         name: [exhibit for make in makers for exhibit in make(results)] if drawable else []
@@ -71,12 +74,13 @@ def render(
         study=study,
         provenance=provenance,
         min_cell=settings.min_cell,
-        min_class=MIN_CLASS,
+        min_class=settings.min_class,
         groups=groups,
         tasks=results.tasks,
         models=list(results.looks),
         catalogue=[MODELS[model] for model in results.looks if model in MODELS],
         outcomes=BUILT_IN,
+        custom=custom,
         parts={**ENCODERS, **HEADS},
         summary=findings.summary(results),
         findings=findings.findings(results),

@@ -2,8 +2,34 @@
 
 from collections.abc import Hashable, Iterable
 from math import inf
+from typing import Any
 
-AVOID = 10**12  # added to the cost of hiding a count that readers need more than its neighbours
+import numpy as np
+import pandas as pd
+
+AVOID = (
+    10**12
+)  # added to the cost of hiding a count that readers need more than its neighbours, for each degree of need
+
+Cell = tuple[str, str, str, str]  # task, years, attribute, level
+EVERYONE = ("all", "all")
+TRAIN, VALIDATION, TEST = ("split", "train"), ("split", "validation"), ("split", "test")
+
+
+def cells_of(table: pd.DataFrame) -> list[Cell]:
+    """The set of rows that each line of a table counts. Every table but `characteristics` is about test rows."""
+    if "attribute" not in table:
+        return [(task, years, *TEST) for task, years in zip(table["task"], table["years"], strict=True)]
+    attribute = table["attribute"] if "age_median" in table else "test " + table["attribute"]
+    return list(zip(table["task"], table["years"], attribute, table["level"], strict=True))
+
+
+def hide(table: pd.DataFrame, where: Any, *columns: str) -> pd.DataFrame:
+    masked = {}
+    for column in set(columns) & set(table):
+        values = table[column]
+        masked[column] = (values.astype("Int64") if values.dtype.kind in "iu" else values).mask(np.asarray(where, bool))
+    return table.assign(**masked)
 
 
 class Ledger:
@@ -16,7 +42,7 @@ class Ledger:
         self.costs: dict[Hashable, int] = {}
         self.sums: list[tuple[Hashable, list[Hashable]]] = []
 
-    def add(self, key: Hashable, count: int, *, patients: float = inf, needed: bool = False) -> None:
+    def add(self, key: Hashable, count: int, *, patients: float = inf, needed: int = 0) -> None:
         self.counts[key] = int(count)
         self.sizes[key] = int(min(count, patients))
         self.costs[key] = int(count) + AVOID * needed

@@ -17,10 +17,10 @@ _TESTED = (
 
 # A column without a type is text.
 COLUMNS = {
-    "metrics": f"task model years {_SCORED} period",
+    "metrics": f"task model years {_SCORED} period logit_sd:float",
     "comparisons": f"task model baseline years metric kind {_TESTED}",
     "decay": f"task model years metric {_TESTED}",
-    "subgroups": f"task model years attribute level {_SCORED}",
+    "subgroups": f"task model years attribute level {_SCORED} logit_sd:float",
     "characteristics": "task years period attribute level rows:int events:int patients:int "
     "age_median:float age_q1:float age_q3:float",
     "calibration": "task model years bin:int rows:int events:int predicted:float observed:float",

@@ -20,6 +20,7 @@ from .means import Mean, freedom
 from .metrics import BETTER, LOGIT_LIMIT, METRICS, Flags, Floats, limited, losses
 from .names import in_order
 from .runner import Runner, serial
+from .settings import DEFAULT, ReportSettings
 from .tables import Record, table
 
 UPDATES = ("none", "intercept", "slope", "refit")  # from the simplest
@@ -58,36 +59,38 @@ def _recent(rows: pd.DataFrame, usable: Flags) -> Flags:
     return next((window for window in windows if enough(label[window], RECENT_CLASS)), usable)
 
 
-def _lines(logit: Floats, label: Flags) -> dict[str, Line]:
+def _lines(logit: Floats, label: Flags, least: int) -> dict[str, Line]:
     lines, logit = dict.fromkeys(UPDATES[:3], (0.0, 1.0)), limited(logit)
-    if enough(label):
+    if enough(label, least):
         shift = brentq(lambda a: expit(a + logit).mean() - label.mean(), -3 * LOGIT_LIMIT, 3 * LOGIT_LIMIT)
         (fitted,) = logistic.path(logit[:, None], label, [1e3])  # so weak a penalty matters only on separated classes
         lines |= {"intercept": (shift, 1.0), "slope": (fitted["intercept"][0], fitted["coefficients"][0])}
     return lines
 
 
-def recalibrated(rows: pd.DataFrame, logit: Floats, years: Years) -> dict[str, Floats]:
+def recalibrated(rows: pd.DataFrame, logit: Floats, years: Years, least: int = DEFAULT.min_class) -> dict[str, Floats]:
     """The logits that each update short of a refit would have given."""
     label = rows["label"].to_numpy(bool)
     updated, learners = {update: logit.copy() for update in UPDATES[:3]}, roles(rows, years)[0]
     for _, during, known in walk(rows, years):
         window = _recent(rows, learners & known)
-        for update, (intercept, slope) in _lines(logit[window], label[window]).items():
+        for update, (intercept, slope) in _lines(logit[window], label[window], least).items():
             if update != "none":
                 updated[update][during] = intercept + slope * limited(logit[during])
     return updated
 
 
-def simplest_unbeaten(logits: Mapping[str, Floats], label: Flags, subjects: np.ndarray, last: Flags) -> str:
+def simplest_unbeaten(
+    logits: Mapping[str, Floats], label: Flags, subjects: np.ndarray, last: Flags, least: int = DEFAULT.min_class
+) -> str:
     """An update is beaten by a less simple one whose log loss is lower in a paired test, Bonferroni-adjusted.
 
     All rows together show a lasting change best, but dilute a late one; so the `last` rows are tested as well.
     """
-    if not enough(label):
+    if not enough(label, least):
         return "none"
     patient, names = pd.factorize(subjects)[0], list(logits)
-    sets = [np.ones(len(label), bool)] + [last] * (enough(label[last]) and not last.all())
+    sets = [np.ones(len(label), bool)] + [last] * (enough(label[last], least) and not last.all())
 
     def p_value(update: str, rival: str, rows: Flags) -> float:
         gain = Mean.of(losses(logits[update], label) - losses(logits[rival], label), rows, patient)
@@ -108,23 +111,24 @@ def back_test(
     *,
     replicates: int,
     seed: int,
+    report: ReportSettings = DEFAULT,
     run: Runner = serial,
 ) -> dict[str, pd.DataFrame]:
     """The tables `repairs` and `recalibration` of one task. `refits` are walked forward already, for some models."""
     task, test = str(rows["task"].iloc[0]), (rows["split"] == "test").to_numpy()
     subjects, year, label = rows["subject_id"].to_numpy(), rows["year"].to_numpy(), rows["label"].to_numpy(bool)
     learners, judges, chosen_on = roles(rows, years)
-    latest, last = _recent(rows, learners), years.ood[-1].holds(year[judges])
+    latest, last, least = _recent(rows, learners), years.ood[-1].holds(year[judges]), report.min_class
     updated: dict[str, dict[str, Floats]] = {}
     advice: list[Record] = []
     for model in in_order(logits):
-        own = recalibrated(rows, logits[model], years) | ({"refit": refits[model]} if model in refits else {})
+        own = recalibrated(rows, logits[model], years, least) | ({"refit": refits[model]} if model in refits else {})
         judged = {update: logit[judges] for update, logit in own.items()}
-        recommended = offered = simplest_unbeaten(judged, label[judges], subjects[judges], last)
+        recommended = offered = simplest_unbeaten(judged, label[judges], subjects[judges], last, least)
         if recommended == "refit":
             offered = min(UPDATES[:3], key=lambda update: losses(judged[update], label[judges]).mean())
-        intercept, slope = _lines(logits[model][latest], label[latest])[offered]
-        note = "" if enough(label[judges]) else f"too few outcomes in the later {chosen_on} rows"
+        intercept, slope = _lines(logits[model][latest], label[latest], least)[offered]
+        note = "" if enough(label[judges], least) else f"too few outcomes in the later {chosen_on} rows"
         advice.append(
             {"model": model, "recommended": recommended, "intercept": intercept, "slope": slope, "note": note}
         )
@@ -134,7 +138,7 @@ def back_test(
     for group in years.ood:  # named as in `evaluate`, so that the draws are the same
         mask = test & group.holds(year)
         chosen = {f"{update}/{model}": logit[mask] for model, own in updated.items() for update, logit in own.items()}
-        samples.append(Sample(f"{task}/{group}", subjects[mask], label[mask], chosen))
+        samples.append(Sample(f"{task}/{group}", subjects[mask], label[mask], chosen, least))
     prevalence = prevalence_of(label[test & years.id.holds(year)])
     records: list[Record] = []
     for group, scores in zip(years.ood, bootstrap_all(samples, prevalence, replicates, seed, run), strict=True):

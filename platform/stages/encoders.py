@@ -18,7 +18,7 @@ from ..train.settings import Network, Schedule
 from ..tune import grids
 from ..tune.grids import TrainingSettings
 from .events import Source
-from .features import Features, adopt
+from .features import Features, adopt, shareable_encoder
 from .run import Run
 from .searches import Search, search_all
 
@@ -105,7 +105,9 @@ def build_encoders(run: Run, source: Source, features: Features, reused: Mapping
     for name, model in reused.items():
         if name in wanted:
             run.note(f"The {name} encoder is an earlier study's, pretrained in {model.facts['years']['id']}.")
-            encoders[name] = Encoder(model, adopt(run, source, model, f"pretraining.reuse.{name}"), None)
+            setting = f"pretraining.reuse.{name}"
+            network = shareable_encoder(run, source, model, features.ranges, setting)
+            encoders[name] = Encoder(network, adopt(run, source, network, setting), None)
     return encoders
 
 
@@ -114,9 +116,8 @@ def _pretrain(run: Run, features: Features, architectures: list[str]) -> dict[st
     if features.vocabulary is None or features.timelines is None:
         return {}
     if not features.vocabulary.facts["nodes"]:
-        run.note(
-            f"The neural models are skipped: no code is shared by {study.features.min_patients} training patients."
-        )
+        least = max(study.features.min_patients, study.report.min_cell)
+        run.note(f"The neural models are skipped: no code is shared by {least} training patients.")
         return {}
     patients = (features.vocabulary / "pretrainable.parquet").read_frame()
     if architectures and len(patients) < MIN_PATIENTS:

@@ -30,7 +30,8 @@ MIN_ROWS, MIN_SHARE = 25, 0.002  # of a covariate
 def explain(run: Run, source: Source, rows: Rows, features: Features, fits: Fits) -> list[Artifact]:
     """For each task, the artifact with its tables `drift`, `causes`, `loss_split` and `code_changes`."""
     steps = Steps(run.study.years, monthly=not rows.calendar.banded)
-    coding, found, jobs = _coding(run, source, rows, steps), [], []
+    least = run.study.report.min_class
+    coding, found, jobs = _coding(run, source, rows, steps, least), [], []
     for task, models in fits.items():
         own = rows.tasks[task][["subject_id", "task", "label", "split", "year", "label_year"]]
         fixed = {name: fit for name, fit in models.items() if not MODELS[name].oracle_of}
@@ -42,32 +43,33 @@ def explain(run: Run, source: Source, rows: Rows, features: Features, fits: Fits
             rows=content(own),
             fits={name: fit.artifacts for name, fit in fixed.items()},
             seed=run.study.seed,
+            report=run.study.report,
         )
         found.append(out)
         if run.missing(out):
             logits = {name: fit.logits() for name, fit in fixed.items()}
             head = fixed["count_lr"].artifacts[0] if "count_lr" in fixed else None
-            jobs.append((out, own, features.counts[task], logits, head, coding, steps, run.study.seed))
+            jobs.append((out, own, features.counts[task], logits, head, coding, steps, run.study.seed, least))
     run.map_shards("explanations", _write_task, jobs)
     return found
 
 
-def _coding(run: Run, source: Source, rows: Rows, steps: Steps) -> Artifact:
+def _coding(run: Run, source: Source, rows: Rows, steps: Steps, least: int) -> Artifact:
     offsets = None if rows.calendar.offsets is None else rows.calendar.offsets.reset_index()
     tallied = run.store.artifact("usage", 1, events=source.events, offsets=offsets, steps=steps)
     if run.missing(tallied):
         jobs = [(tallied, source.events, shard, rows.calendar, steps) for shard in range(source.shards)]
         run.map_shards("use of codes", usage.tally, jobs)
         tallied.commit(shards=source.shards)
-    out = run.store.artifact("coding", 1, usage=tallied, ontology=source.ontology)
+    out = run.store.artifact("coding", 1, usage=tallied, ontology=source.ontology, least=least)
     if run.missing(out):
-        run.map_tasks("changes of coding", _write_coding, [(out, tallied, source, steps)])
+        run.map_tasks("changes of coding", _write_coding, [(out, tallied, source, steps, least)])
     return out
 
 
-def _write_coding(out: Artifact, tallied: Artifact, source: Source, steps: Steps) -> None:
+def _write_coding(out: Artifact, tallied: Artifact, source: Source, steps: Steps, least: int) -> None:
     used = usage.read_usage(tallied, pd.Index(source.table("codes").code), steps)
-    changes, recodings = recoding.code_changes(used, steps)
+    changes, recodings = recoding.code_changes(used, steps, least)
     changes["name"] = source.labels().reindex(changes.code).fillna("").to_numpy()
     commit_tables(out, {"changes": changes, "recodings": recodings, "unknown": recoding.unknown_share(used, steps)})
 
@@ -85,6 +87,7 @@ def _write_task(
     coding: Artifact,
     steps: Steps,
     seed: int,
+    least: int,
 ) -> None:
     known, task, years = read_tables(coding), rows.task.iloc[0], steps.years
     changes, unknown = known["changes"], known["unknown"]
@@ -95,7 +98,7 @@ def _write_task(
     names = own.append(common.difference(own))
     x = counts.transform(np.ones(len(rows), bool), names)
     covariates = x[:, names.get_indexer(common[steady])].astype(np.float64)
-    tables = causes.explain(rows, covariates, logits, years, seed=seed, single_years=steps.monthly)
+    tables = causes.explain(rows, covariates, logits, years, seed=seed, single_years=steps.monthly, min_class=least)
 
     sums = [unknown[steps.within(Span.parse(span))].sum() for span in tables["drift"].years]
     tables["drift"]["unknown_share"] = [each.unknown / each.events if each.events else np.nan for each in sums]

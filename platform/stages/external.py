@@ -17,8 +17,16 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
     """The artifact with the result tables. `horizon` is in days, for a file that has no `label_time`."""
     study = run.study
     files = list_files(file, "predictions")
-    settings = [study.years, study.seed, study.bootstrap, study.data.notation, horizon, catalogue.recipe()]
-    out = run.store.artifact("evaluation", 2, files=files, settings=settings)
+    settings = [
+        study.years,
+        study.seed,
+        study.bootstrap,
+        study.data.notation,
+        horizon,
+        study.report,
+        catalogue.recipe(),
+    ]
+    out = run.store.artifact("evaluation", 3, files=files, settings=settings)
     if run.missing(out):
         _write(run, out, file, horizon)
     for text in (out / "notes.json").read_json():
@@ -27,7 +35,7 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact:
 
     plain = study.plain()
     described = {key: plain[key] for key in ("name", "years", "seed", "bootstrap", "report")}
-    page = run.store.artifact("report", 2, inputs=[out], study=described, notes=run.notes)
+    page = run.store.artifact("report", 3, inputs=[out], study=described, notes=run.notes)
     if run.missing(page):
         write_page(run, page, read_tables(out), described, {"synthetic": False, "fingerprint": digest(files)}, {})
     run.results |= dict.fromkeys(page.facts["files"], page)
@@ -42,7 +50,14 @@ def _write(run: Run, out: Artifact, file: Place, horizon: float | None) -> None:
         runner = partial(run.map_tasks, f"bootstrap ({task})")
         measured.append(
             evaluate(
-                rows, logits, study.years, replicates=study.bootstrap, seed=study.seed, single_years=exact, run=runner
+                rows,
+                logits,
+                study.years,
+                replicates=study.bootstrap,
+                seed=study.seed,
+                single_years=exact,
+                report=study.report,
+                run=runner,
             )
         )
         if rows.label_year.notna().all():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import audit, counts, timelines, tokens, vocabulary
+from ..data.calendar import Calendar
 from ..data.cohort import learnable, split_of
 from ..data.counts import POINT, Counts, points_by_shard
 from ..data.events import read_persons
@@ -52,19 +53,26 @@ def build_features(run: Run, source: Source, rows: Rows) -> Features:
 
 
 def fit_ranges(run: Run, source: Source, bounds: pd.DataFrame) -> Artifact:
-    ranges = run.store.artifact("ranges", 1, events=source.events, bounds=bounds)
+    min_cell = run.study.report.min_cell
+    ranges = run.store.artifact("ranges", 2, events=source.events, bounds=bounds, min_cell=min_cell)
     if run.missing(ranges):
         jobs = [(source.events, *shard) for shard in enumerate(points_by_shard(bounds, source.shards))]
         surveys = run.map_shards("value ranges", tokens.survey_values, jobs)
-        (ranges / "ranges.parquet").write_table(tokens.fit_ranges(surveys))
+        (ranges / "ranges.parquet").write_table(shareable_ranges(tokens.fit_ranges(surveys), min_cell))
         ranges.commit()
     return ranges
 
 
+def shareable_ranges(ranges: pd.DataFrame, min_cell: int) -> pd.DataFrame:
+    """The percentiles of a few patients are their own results. No saved model may hold them, so none may need them."""
+    return ranges[ranges.patients >= min_cell] if "patients" in ranges else ranges
+
+
 def count(run: Run, source: Source, ranges: Artifact, tasks: Mapping[str, pd.DataFrame]) -> dict[str, Counts]:
     # Keys come from the points, so tasks that predict at the same times share their features.
+    min_cell = run.study.report.min_cell
     counted = {
-        task: Counts(run.store.artifact("counts", 1, ranges=ranges, points=own[POINT]), own[POINT])
+        task: Counts(run.store.artifact("counts", 1, ranges=ranges, points=own[POINT]), own[POINT], min_cell)
         for task, own in tasks.items()
     }
     wanted = {each.artifact: each.points for each in counted.values()}
@@ -74,13 +82,26 @@ def count(run: Run, source: Source, ranges: Artifact, tasks: Mapping[str, pd.Dat
 
 def adopt(run: Run, source: Source, model: Artifact, setting: str) -> Features:
     """This export as a saved model reads it: with the model's own ranges, vocabulary and ontology."""
+    features = Features(model, _ontology_of(run, source, model, setting))
+    if "network" not in model.facts:
+        return features
+    saved, own = (len((artifact / "links.parquet").read_table(["child"])) for artifact in (model, source.ontology))
+    if "min_cell" in model.facts and saved and not own:
+        run.note(
+            "The encoder learnt with a vocabulary, and this export has none, so its rare codes get no ancestors. "
+            "Set data.vocabulary."
+        )
+    return _with_timelines(run, source, features, model, model.facts["inputs"])
+
+
+def _ontology_of(run: Run, source: Source, model: Artifact, setting: str) -> Artifact:
     if model.facts["format"] != source.export.reader.name:
         raise InputError(
             f"{setting}: {model.place} learnt the codes of {model.facts['format']} data, and cannot read those of "
             f"{source.export.reader.name}. Give it an export of the same format."
         )
     if "network" not in model.facts:
-        return Features(model, source.ontology)
+        return source.ontology
     ontology = run.store.artifact("ontology", 1, own=source.ontology, model=model)
     if run.missing(ontology):
         # The export's vocabulary places the codes that are new to the model, and may not move any other.
@@ -93,50 +114,98 @@ def adopt(run: Run, source: Source, model: Artifact, setting: str) -> Features:
         Ontology.build(codes, edges)[0].write(ontology / "ontology.parquet")
         (ontology / "links.parquet").write_table(edges)
         ontology.commit()
-    return _with_timelines(run, source, Features(model, ontology), model, model.facts["inputs"])
+    return ontology
+
+
+def shareable_encoder(run: Run, source: Source, model: Artifact, ranges: Artifact, setting: str) -> Artifact:
+    """An earlier study's encoder as this study may save it again, and therefore as this study reads it.
+
+    Unless it was saved under as strict a `report.min_cell`, it keeps only the names that enough patients here have,
+    and the percentiles of the codes in this study's own `ranges`.
+    """
+    min_cell, facts = run.study.report.min_cell, model.facts
+    if facts.get("min_cell", 1) >= min_cell:
+        return model
+    ontology = _ontology_of(run, source, model, setting)
+    out = run.store.artifact("reused", 1, model=model, ontology=ontology, ranges=ranges, min_cell=min_cell)
+    if run.missing(out):
+        everyone = Calendar().bounds(read_persons(source.events).index.to_series(), 1, 9998)
+        parts = enumerate(points_by_shard(everyone, source.shards))
+        jobs = [(source.events, shard, model, ontology, part, "all") for shard, part in parts]
+        surveys, _ = zip(*run.map_shards("vocabulary", vocabulary.survey, jobs), strict=True)
+        saved = Vocabulary.read(model / "vocabulary.parquet")
+        kept = saved.naming_only(vocabulary.shared(surveys, min_cell))
+        kept.write(out / "vocabulary.parquet")
+        (out / "links.parquet").write_table(_shareable_links(run, source, ontology))
+        theirs, own = ((artifact / "ranges.parquet").read_frame() for artifact in (model, ranges))
+        (out / "ranges.parquet").write_table(shareable_ranges(theirs[theirs.code.isin(own.code)], min_cell))
+        (model / "weights.safetensors").copy_to(out / "weights.safetensors")
+        out.commit(**facts | {"withheld": (kept.names != saved.names).sum()})
+    if out.facts["withheld"]:
+        run.note(
+            f"{setting}: the encoder ignores {out.facts['withheld']:,} of its nodes, which fewer than {min_cell} "
+            "patients here have (report.min_cell). It was saved under no such rule, so they may be one patient's text."
+        )
+    return out
+
+
+def _shareable_links(run: Run, source: Source, ontology: Artifact) -> pd.DataFrame:
+    """The links of what enough patients have. The export at hand gives a rarer code its ancestors."""
+    jobs = [(source.events, shard, ontology) for shard in range(source.shards)]
+    common = vocabulary.shared(run.map_shards("shared codes", vocabulary.census, jobs), run.study.report.min_cell)
+    links = (ontology / "links.parquet").read_frame()
+    return links[links.child.isin(common)]
 
 
 def _audit(run: Run, source: Source, rows: Rows, counted: dict[str, Counts]) -> dict[str, Artifact]:
-    audits, jobs = {}, []
+    audits, jobs, least = {}, [], run.study.report.min_class
     for task, own in rows.tasks.items():
         mask = learnable(own, run.study.years.id, "train")
         audits[task] = run.store.artifact(
-            "audit", 1, counts=counted[task].artifact, ontology=source.ontology, rows=[own[["label"]], mask]
+            "audit",
+            2,
+            counts=counted[task].artifact,
+            ontology=source.ontology,
+            rows=[own[["label"]], mask],
+            least=least,
         )
         if run.missing(audits[task]):
-            jobs.append((audits[task], counted[task], own[["subject_id", "label"]], mask, source))
+            jobs.append((audits[task], counted[task], own[["subject_id", "label"]], mask, source, least))
     run.map_shards("leak audit", _write_audit, jobs)
     for task, out in audits.items():
         if found := out.facts["suspects"]:
-            run.terminal.say(
-                f"  Possible leak: {found} of the prediction day's codes predict {task} alone. See the report.",
-                "yellow",
-            )
+            run.terminal.say(f"  Possible leak: {found} of the codes predict {task} alone. See the report.", "yellow")
+            for suspect in (out / "suspects.parquet").read_frame().itertuples():
+                run.terminal.say(f"    {suspect.code} ({suspect.window}): AUROC {suspect.auroc:.2f}", "yellow")
     return audits
 
 
-def _write_audit(out: Artifact, features: Counts, rows: pd.DataFrame, mask: np.ndarray, source: Source) -> None:
-    suspects = audit.suspects(features, rows, mask, source.labels())
+def _write_audit(
+    out: Artifact, features: Counts, rows: pd.DataFrame, mask: np.ndarray, source: Source, least: int
+) -> None:
+    suspects = audit.suspects(features, rows, mask, source.labels(), least)
     (out / "suspects.parquet").write_table(suspects)
     out.commit(suspects=len(suspects))
 
 
 def _vocabulary(run: Run, source: Source, ranges: Artifact, bounds: pd.DataFrame) -> Artifact:
-    settings = run.study.features
+    settings, min_cell = run.study.features, run.study.report.min_cell
     out = run.store.artifact(
         "vocabulary",
-        1,
+        2,
         ranges=ranges,
         ontology=source.ontology,
         bounds=bounds,
-        settings=[settings.inputs, settings.min_patients],
+        settings=[settings.inputs, settings.min_patients, min_cell],
     )
     if run.missing(out):
         parts = enumerate(points_by_shard(bounds, source.shards))
         jobs = [(source.events, shard, ranges, source.ontology, part, settings.inputs) for shard, part in parts]
         surveys, long_enough = zip(*run.map_shards("vocabulary", vocabulary.survey, jobs), strict=True)
-        fitted = Vocabulary.fit(surveys, Ontology.read(source.ontology / "ontology.parquet"), settings.min_patients)
+        ontology = Ontology.read(source.ontology / "ontology.parquet")
+        fitted = Vocabulary.fit(surveys, ontology, max(settings.min_patients, min_cell))
         fitted.write(out / "vocabulary.parquet")
+        (out / "links.parquet").write_table(_shareable_links(run, source, source.ontology))
         (out / "pretrainable.parquet").write_table(bounds[bounds.subject_id.isin(np.concatenate(long_enough))])
         out.commit(nodes=len(fitted.names))
     return out

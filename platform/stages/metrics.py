@@ -13,6 +13,7 @@ from .events import Source
 from .explain import explain
 from .features import Features
 from .predictions import Fits
+from .privacy import published
 from .repair import content, repair
 from .results import commit_tables, read_tables, stacked
 from .run import Run
@@ -31,7 +32,7 @@ def measure(
     for name in out.facts["tables"]:
         run.results[f"{name}.csv"] = out
 
-    metrics = (out / "metrics.parquet").read_frame()
+    metrics = published(run, out)["metrics"]
     for (task, model), own in metrics.groupby(["task", "model"], sort=False):
         fit, points = fits[task][model], []
         for row in own.itertuples():
@@ -54,10 +55,11 @@ def _task(run: Run, rows: Rows, task: str, fits: Fits) -> Artifact:
         "replicates": study.bootstrap,
         "seed": study.seed,
         "single_years": not rows.calendar.banded,
+        "report": study.report,
     }
     out = run.store.artifact(
         "metrics",
-        2,
+        3,
         rows=content(own),
         fits={name: fit.artifacts for name, fit in fits[task].items()},
         settings=[settings, study.years, catalogue.recipe()],

@@ -7,21 +7,32 @@ import pandas as pd
 from ..data.counts import BIN
 from ..data.settings import READING
 from ..data.tokens import LEVELS, STATE, code_of
+from ..eval.derived import NOTE
 from ..store import MANIFEST, Artifact, Place
 from ..train import bundle
 from ..train.catalogue import MODELS
 from .events import Source
+from .features import shareable_ranges
 from .predictions import Fit, Fits, folder_name
+from .privacy import published
 from .run import Run
 
 
 def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> None:
     study = run.study.plain()
-    recalibration = (measured / "recalibration.parquet").read_frame().set_index(["task", "model"]).to_dict("index")
+    recalibration = published(run, measured)["recalibration"].set_index(["task", "model"]).to_dict("index")
     for task, models in fits.items():
+        if any(fit.private for fit in models.values()):
+            run.note(
+                f"The models of {task} are not logged to MLflow: their weights would reveal a hidden count of their "
+                "training rows (report.min_cell)."
+            )
         for name, fit in models.items():
             if MODELS[name].oracle_of:
                 continue
+            if pd.isna(recalibration[task, name]["intercept"]):
+                recalibration[task, name] |= {"intercept": 0.0, "slope": 1.0, "note": NOTE}
+                run.note(f"The saved {name} of {task} has no recalibration: it is {NOTE}. See recalibration.csv.")
             facts = {
                 "task": task,
                 "model": name,
@@ -32,6 +43,7 @@ def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> Non
                 "inpatient": study["cohort"]["inpatient"],
                 "years": study["years"],
                 "seed": study["seed"],
+                "min_cell": study["report"]["min_cell"],
                 "recalibration": recalibration[task, name],
             }
             out = run.store.artifact("saved", bundle.FORMAT, fit=fit.artifacts, facts=facts)
@@ -42,7 +54,8 @@ def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> Non
             run.results |= {
                 f"{folder}/{file}": out for file in (*bundle.create(out / folder, "").facts["files"], MANIFEST)
             }
-            run.tracker.model(f"{name}/{task}/{measured.key}", out / folder)
+            if not fit.private:
+                run.tracker.model(f"{name}/{task}/{measured.key}", out / folder)
 
 
 def _write(out: Artifact, fit: Fit, facts: dict[str, Any]) -> None:
@@ -53,14 +66,14 @@ def _write(out: Artifact, fit: Fit, facts: dict[str, Any]) -> None:
     if fit.network and (made := fit.features).vocabulary and made.timelines:
         copies["weights.safetensors"] = fit.network / "weights.safetensors"
         copies["vocabulary.parquet"] = made.vocabulary / "vocabulary.parquet"
-        copies["links.parquet"] = made.ontology / "links.parquet"
+        copies["links.parquet"] = made.vocabulary / "links.parquet"
         facts = facts | {key: fit.network.facts[key] for key in ("network", "end_to_end", "context")}
         facts["inputs"] = made.timelines.facts["inputs"]
     for name, place in copies.items():
         place.copy_to(out / name)
     # The percentiles of a rare code are single patients' results, and the model has no use for them.
     names = read_names(out, bool(fit.network))
-    ranges = (fit.features.ranges / "ranges.parquet").read_frame()
+    ranges = shareable_ranges((fit.features.ranges / "ranges.parquet").read_frame(), facts["min_cell"])
     (out / "ranges.parquet").write_table(
         ranges[ranges.code.isin(code_of(names[names.str.endswith(tuple(STATE + level for level in LEVELS))]))]
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import quote
 
@@ -27,6 +27,7 @@ from .cohort import Rows
 from .encoders import Encoder, grid_trials
 from .events import Source
 from .features import Features
+from .privacy import hidden_splits
 from .run import Run
 from .searches import COLUMNS, Search, search_all
 
@@ -39,6 +40,7 @@ class Fit:
     features: Features
     network: Artifact | None = None
     outputs: Outputs | None = None  # of an end-to-end model; a head's trial holds its logits itself
+    private: bool = False  # its training rows have a hidden count, which an intercept would give away
 
     @property
     def artifacts(self) -> list[Artifact]:
@@ -55,6 +57,8 @@ Fits = dict[str, dict[str, Fit]]  # by task and model
 
 
 def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: Mapping[str, Encoder]) -> Fits:
+    hidden = hidden_splits(run, rows)
+    withheld = {(task, years) for task, years, _ in hidden}  # the fits whose losses stay in the results folder
     ete = {(search.task, search.model): (search, own) for search, own in _end_to_end(run, rows, features, encoders)}
     search_all(run, "end-to-end models", [search for search, _ in ete.values()])
 
@@ -82,10 +86,13 @@ def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: 
             found[task, name] = Fit(searches, made, network)
     if not found:
         raise InputError("models: none of them can be fitted on this data. Add count_lr. " + " ".join(run.notes))
-    fits = {
-        task: {name: found[task, name] for name in run.study.models if (task, name) in found} for task in rows.tasks
-    }
-    _write(run, rows, encoders, fits)
+    fits: Fits = {}
+    for task in rows.tasks:
+        private = (task, str(run.study.years.id), "train") in hidden
+        fits[task] = {
+            name: replace(found[task, name], private=private) for name in run.study.models if (task, name) in found
+        }
+    _write(run, rows, encoders, fits, withheld)
     return fits
 
 
@@ -150,11 +157,12 @@ def _head(run: Run, name: str, task: str, own: pd.DataFrame, inputs: Counts | Ou
         "min_rows": run.study.features.min_rows if isinstance(inputs, Counts) else 0,
         "seed": run.study.seed,
     }
-    trial = HeadSearch(run.store.artifact("head", 2, features=inputs.artifact, **settings), inputs, **settings)
+    features = [inputs.artifact, inputs.min_patients] if isinstance(inputs, Counts) else inputs.artifact
+    trial = HeadSearch(run.store.artifact("head", 2, features=features, **settings), inputs, **settings)
     return Search(name, task, "head", str(span), grid, [trial])
 
 
-def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> None:
+def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits, withheld: set[tuple[str, str]]) -> None:
     searches = [
         *(encoder.search for encoder in encoders.values() if encoder.search),
         *(s for models in fits.values() for fit in models.values() for s in fit.searches),
@@ -165,6 +173,7 @@ def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) ->
         cohort=rows.artifact,
         fits=[(task, name, fit.artifacts) for task, models in fits.items() for name, fit in models.items()],
         trials=[trial.out for search in searches for trial in search.trials],
+        withheld=sorted(withheld),
     )
     exported = {(t, name): f"meds_predictions/{folder_name(t)}/{name}.parquet" for t in fits for name in fits[t]}
     run.results |= dict.fromkeys(("predictions.parquet", "trials.csv", *exported.values()), out)
@@ -172,6 +181,7 @@ def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) ->
         return
     trials = pd.DataFrame([row for search in searches for row in search.rows()], columns=COLUMNS)
     trials = trials.astype({"validation_loss": float, "base_rate_loss": float, "epochs": "Int64"})
+    trials["withheld"] = [key in withheld for key in zip(trials.task, trials.years, strict=True)]
     (out / "trials.parquet").write_table(trials)
     (out / "trials.csv").write_bytes(to_csv(trials))
     with (out / "predictions.parquet").create() as stream, ExitStack() as stack:

@@ -70,8 +70,9 @@ def probe(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> 
                 else grids.points(study.grids["lr"])
                 for task in points
             }
-            out = run.store.artifact("probe", 2, network=trial.out, rows=points, grids=lr, groups=study.years.groups)
-            probes.append(Probe(out, trial.out, trial.timelines, points, lr, study.years.groups))
+            groups, least = study.years.groups, study.report.min_class
+            out = run.store.artifact("probe", 2, network=trial.out, rows=points, grids=lr, groups=groups, least=least)
+            probes.append(Probe(out, trial.out, trial.timelines, points, lr, groups, least))
             found.append(Probed(name, kind, settings, trial.out, out))
     run.try_all("probing encoders", probes)
     return found

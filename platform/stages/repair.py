@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ..data.cohort import enough
-from ..data.counts import common, tally
+from ..data.counts import Counts, tally
 from ..data.years import Years
 from ..eval import catalogue
 from ..eval.updates import back_test, walk
@@ -45,11 +44,11 @@ def repair(run: Run, rows: Rows, fits: Fits) -> list[Artifact]:
     for task, models in fixed.items():
         out = run.store.artifact(
             "repairs",
-            1,
+            2,
             rows=content(dated[task]),
             fits={name: fit.artifacts for name, fit in models.items()},
             refits=refits[task],
-            settings=[study.bootstrap, study.seed, study.years, catalogue.recipe()],
+            settings=[study.bootstrap, study.seed, study.years, study.report, catalogue.recipe()],
         )
         if run.missing(out):
             logits = {name: fit.logits() for name, fit in models.items()}
@@ -66,7 +65,9 @@ def tables(
     run: Run, rows: pd.DataFrame, logits: Mapping[str, np.ndarray], refits: Mapping[str, np.ndarray]
 ) -> dict[str, pd.DataFrame]:
     study, runner = run.study, partial(run.map_tasks, "back-test")
-    return back_test(rows, logits, refits, study.years, replicates=study.bootstrap, seed=study.seed, run=runner)
+    return back_test(
+        rows, logits, refits, study.years, replicates=study.bootstrap, seed=study.seed, report=study.report, run=runner
+    )
 
 
 def _logits(artifact: Artifact) -> np.ndarray:
@@ -94,8 +95,8 @@ def refit(trial: HeadSearch, point: Point, rows: pd.DataFrame, years: Years) -> 
         if not enough(label[train]) or not validation.any() or np.array_equal(train, trial.train):
             continue
         parts = [x[mask] for mask in (train, validation, during)]
-        if sparse.issparse(x):
-            kept = np.flatnonzero(common(tally(parts[0], rows.subject_id.to_numpy()[train]), trial.min_rows))
+        if isinstance(features, Counts):
+            kept = np.flatnonzero(features.common(tally(parts[0], rows.subject_id.to_numpy()[train]), trial.min_rows))
             parts = [part[:, kept] for part in parts]
         try:
             (weights,) = head.fit((parts[0], label[train]), (parts[1], label[validation]), [point], trial.seed)

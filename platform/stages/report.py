@@ -22,6 +22,7 @@ def provenance(source: Source) -> dict[str, Any]:
         "format": source.export.reader.name,
         "patients": source.events.facts["patients"],
         "events": source.events.facts["events"],
+        "stays": bool(source.table("visit_counts").inpatient.any()),
         "ontology_coverage": source.ontology.facts["coverage"],
         "fingerprint": digest([source.export.tables, source.export.vocabulary]),
         # Those that are installed: a Ray job may bring this package in its working directory.
@@ -34,7 +35,7 @@ def write_report(run: Run, source: Source, features: Features, measured: Artifac
     del study["resources"]
     cohort, predictions = run.results["attrition.csv"], run.results["trials.csv"]
     inputs = [measured, cohort, predictions, features.audits]
-    out = run.store.artifact("report", 2, inputs=inputs, study=study, provenance=origin, notes=run.notes)
+    out = run.store.artifact("report", 3, inputs=inputs, study=study, provenance=origin, notes=run.notes)
     if run.missing(out):
         moves = source.table("moves").set_index("rule").events.reindex(list(MOVES), fill_value=0)
         suspects = [

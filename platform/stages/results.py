@@ -19,8 +19,9 @@ def commit_tables(out: Artifact, tables: Mapping[str, pd.DataFrame], csv: bool =
     out.commit(tables=list(tables))
 
 
-def read_tables(artifact: Artifact) -> dict[str, pd.DataFrame]:
-    return {name: (artifact / f"{name}.parquet").read_frame() for name in artifact.facts["tables"]}
+def read_tables(artifact: Artifact, *names: str) -> dict[str, pd.DataFrame]:
+    """Those named, or all."""
+    return {name: (artifact / f"{name}.parquet").read_frame() for name in names or artifact.facts["tables"]}
 
 
 def stacked(parts: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:

@@ -71,6 +71,7 @@ class Probe:
     rows: Mapping[str, pd.DataFrame]
     grids: Mapping[str, Sequence[Point]]
     groups: Sequence[Span]
+    min_class: int
 
     def __call__(self, report: Report) -> None:
         from sklearn.metrics import roc_auc_score
@@ -84,7 +85,7 @@ class Probe:
             for group in self.groups:
                 test = (rows.test & group.holds(rows.year)).to_numpy()
                 scores = (np.nan, np.nan)
-                if enough_patients(y[test], rows.subject_id.to_numpy()[test]):
+                if enough_patients(y[test], rows.subject_id.to_numpy()[test], self.min_class):
                     scores = logistic.log_loss(logits[test], y[test]), roc_auc_score(y[test], logits[test])
                 results.append((task, str(group), *scores))
         (self.out / "scores.parquet").write_table(pd.DataFrame(results, columns=["task", "years", "log_loss", "auroc"]))

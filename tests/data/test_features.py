@@ -19,12 +19,13 @@ from ehrshift.train.sequences import read_hierarchy, read_sequences
 class Made:
     """The features of some points, with everything fitted on all their patients."""
 
-    def __init__(self, folder, points, shards=1, **settings):
+    def __init__(self, folder, points, shards=1, min_cell=1, **settings):
         self.points = pd.DataFrame(points, columns=["subject_id", "prediction_time"]).astype(
             {"prediction_time": "datetime64[us]"}
         )
         rows = self.points.assign(label=np.arange(len(points)) % 2 == 0, split="train", year=2018, label_year=2018)
         study = exports.study(folder, features={"min_patients": 1, **settings}, resources={"shards": shards})
+        study["report"] = {"min_cell": min_cell}
         self.run = inline.start(study, f"{folder}-out{shards}")
         self.source = read_source(self.run)
         self.features = build_features(
@@ -172,6 +173,7 @@ def test_what_only_a_few_patients_have_is_no_feature_however_many_their_rows(tmp
     made = Made(
         exports.meds(tmp_path / "x", rows),
         [(n, f"2018-01-01 12:{minute}") for n in range(11) for minute in range(10, 40)],
+        min_cell=11,
     )
     assert [name.partition(BIN)[0] for name in made.features.counts["t"].fit(np.ones(330, bool), 25)] == ["SHARED"]
 

@@ -85,8 +85,8 @@ def run_tables(tasks=("mortality",), size=10_000):
         ),
         "availability": ("rule events", [("billing", 12_345), ("undated", 7)]),
         "suspects": (
-            "task code name rows events patients sensitivity precision auroc",
-            [(tasks[0], "Z51.5", "Palliative care", 200, 197, 150, 0.5, 0.985, 0.75)],
+            "task code name window rows events patients sensitivity precision auroc",
+            [(tasks[0], "Z51.5", "Palliative care", "days 1-7", 200, 197, 150, 0.5, 0.985, 0.75)],
         ),
         "trials": (
             "model task stage years settings validation_loss base_rate_loss epochs status selected edge note",

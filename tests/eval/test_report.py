@@ -119,3 +119,28 @@ def test_the_correlation_and_its_band_equal_scipy():
     assert correlation(x, y) == pytest.approx((fit.rvalue, fit.pvalue))
     line, (_, upper) = regression_band(x, y, np.zeros(1))
     assert (line[0], upper[0] - line[0]) == pytest.approx((fit.intercept, stats.t.ppf(0.975, 7) * fit.intercept_stderr))
+
+
+def words(tasks, stays):
+    """The page of a study too small to have figures."""
+    names = [task["name"] for task in tasks]
+    tables = combine([results(*cohort(40, task=name), replicates=2) for name in names])
+    return " ".join(rendered(tables, study(tasks), PROVENANCE | {"stays": stays})[0].split())
+
+
+def test_a_label_file_s_task_gets_no_stays_or_adults_even_under_a_built_in_name():
+    page = words([{"name": "mortality", "labels": "x", "horizon": 0}, {"name": "aki", "labels": "y"}], stays=False)
+    assert not re.search(r"(?i)\bstays?\b|under 18 ?,|admission|Hospital mortality|10 rows", page)
+    assert "known 0 days after" in page
+    assert (
+        "aki</strong>: labels and prediction times were supplied by the authors; a label is known at the time" in page
+    )
+    assert "no code was held back" in page
+    assert "fewer than 11 patients in either class" in page
+
+
+def test_the_rules_on_stays_are_given_for_the_built_in_tasks_alone():
+    page = words([{"name": "icu"}, {"name": "aki", "labels": "y", "horizon": 3}], stays=True)
+    assert "For ICU admission, a row is a hospital stay." in page
+    assert "For aki, the rows are those of the authors" in page
+    assert "ICD, CPT, HCPCS or DRG, in any table, became available at the discharge" in page
