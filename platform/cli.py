@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .errors import InputError, PredictionWarning, RunError, without_secrets
+from .errors import InputError, PredictionWarning, RunError, refuse_secrets, without_secrets
 
 app = typer.Typer(
     help="Measure how clinical prediction models decay over the years, with and without an EHR foundation model.",
@@ -130,6 +130,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that scratch folders are removed
     warnings.simplefilter("ignore", PredictionWarning)  # the terminal has said them
     try:
+        for argument in sys.argv[1:]:  # the parser would echo one that it does not expect
+            refuse_secrets(argument)
         app()
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)

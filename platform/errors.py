@@ -18,6 +18,14 @@ def without_secrets(text: str) -> str:
     return _PARAMETER.sub(r"\1***", _LOGIN.sub(r"\1***@", text))
 
 
+def refuse_secrets(location: str) -> None:
+    """A location is shown in messages, the report and MLflow, so it may hold none."""
+    if without_secrets(location) != location:
+        raise InputError(
+            f"{location} holds credentials. Give the path or the s3:// URI of files, with any keys in the environment."
+        )
+
+
 class _Message(Exception):
     def __init__(self, text: str) -> None:
         super().__init__(without_secrets(text))

@@ -93,7 +93,13 @@ def in_use(out: Place) -> InputError:
 
 
 def _listed(out: Place) -> dict[str, str | None]:
-    return (out / DELIVERED).read_json() if (out / DELIVERED).exists() else {}
+    try:
+        return dict((out / DELIVERED).read_json())
+    except FileNotFoundError:
+        return {}
+    except InputError:  # the list is damaged, but each result is a copy of a file in the store
+        stored = {name.split("/", 2)[-1] for name in (out / "store").walk()} | set(RUN_FILES)
+        return {name: None for pattern in STUDY for name in matching(stored, pattern) if (out / name).exists()}
 
 
 def _restrict(out: Place, names: Iterable[str]) -> None:

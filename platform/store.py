@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from .errors import InputError, without_secrets
+from .errors import InputError, refuse_secrets
 
 MANIFEST = "manifest.json"
 DAMAGED = "cannot be read: it is missing, cut short or damaged"
@@ -55,10 +55,7 @@ class Place:
     @classmethod
     def of(cls, location: str | os.PathLike[str], start: str = ".") -> "Place":
         text = os.fspath(location).removeprefix("file://")
-        if without_secrets(text) != text:  # a location is shown in messages, the report and MLflow
-            raise InputError(
-                f"{text} holds credentials. Give the path or the s3:// URI of files, with any keys in the environment."
-            )
+        refuse_secrets(text)
         return cls(
             text.rstrip("/") if "://" in text else os.path.abspath(os.path.join(start, os.path.expanduser(text)))
         )

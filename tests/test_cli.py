@@ -41,6 +41,7 @@ def test_simulate_init_run_and_run_again(tmp_path):
         (["run", "study.yaml", "--out", "study.yaml"], "is a file"),
         (["run", "study.yaml", "--out", "out"], "death.csv, column death_date, data row 1: 'soon'"),
         (["init", "export"], "study.yaml exists already"),
+        (["init", "export", "postgresql://me:hunter2@host/db"], "postgresql://***@host/db holds credentials"),
         (["simulate", "--patients", "5", "--out", "export"], "export"),
     ],
 )

@@ -45,6 +45,7 @@ def test_the_demo_and_then_the_manual_s_commands_on_its_data(tmp_path):
     small += ["pretraining={epochs: 1, probes: false}"]
     said = run("README.md", "demo", "--out", "results", *(f"--set={each}" for each in small))
     assert "results/report.html" in said
+    assert (tmp_path / "results").stat().st_mode & 0o077 == 0
     (export,) = tmp_path.glob("results/store/simulation/*/omop")
     run("docs/data.md", "init", DATA=export)
     assert "clmbr_transformer" in run("README.md", "run", "--dry-run")

@@ -129,6 +129,14 @@ def test_a_truncated_or_missing_file_is_made_again(pattern, old, run, out):
         assert file.read_bytes() == content
 
 
+def test_a_truncated_list_of_the_results_is_made_again(run, out):
+    before = folder.written(Place.of(out))
+    os.truncate(out / folder.DELIVERED, 20)
+    (out / "figures/mine.svg").write_text("mine")
+    run(out)
+    assert (folder.written(Place.of(out)), (out / "figures/mine.svg").exists()) == (before, True)
+
+
 def test_results_go_to_standard_output_and_progress_to_standard_error(run, out, capsys):
     run(out, quiet=False)
     shown, said = capsys.readouterr()
