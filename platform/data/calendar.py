@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..errors import InputError
 from ..store import Place
 from .files import Column, Schema, read_all
 from .settings import Notation
+from .values import in_full
 
 _OFFSETS = Schema(
     {
-        "subject_id": Column("integer", ("subject_id", "person_id")),
+        "subject_id": Column("integer", ("subject_id", "person_id", "patient_id")),
         "years": Column("integer"),
         "anchor_year": Column("integer"),
         "anchor_year_group": Column("text"),
@@ -48,7 +50,7 @@ class Calendar:
         )
         if (bad := offsets.isna().any(axis=1) | (offsets.high < offsets.low) | (offsets.low.abs() > 5000)).any():
             raise InputError(
-                f"{place}: the row {given[bad].iloc[0].dropna().to_dict()} gives no offset. Each row needs subject_id "
+                f"{place}: data row {bad.idxmax() + 1} gives no offset. Each row needs subject_id "
                 "and years, or subject_id, anchor_year and an anchor_year_group such as '2008 - 2010'."
             )
         offsets = offsets.astype("int64").drop_duplicates().set_index("subject_id")
@@ -57,7 +59,14 @@ class Calendar:
             raise InputError(f"{place}, column subject_id: {twice} has two different offsets. Keep one.")
 
         # MIMIC in OMOP hashes person_id, and keeps the original id in person_source_value.
-        sources = persons.source_id.astype("str").str.extract(r"^(-?\d{1,18})(?:\.0)?$")[0].dropna().astype("int64")
+        written = in_full(pa.chunked_array([pa.array(persons.source_id.astype("str"), pa.string())]))
+        sources = (
+            written.to_pandas()
+            .set_axis(persons.index)
+            .str.extract(r"^(-?\d{1,18})(?:\.0)?$")[0]
+            .dropna()
+            .astype("int64")
+        )
         candidates = (persons.index.to_series(), sources)
         ids = max((ids[ids.isin(offsets.index)] for ids in candidates), key=len)
         if len(ids) < len(persons) / 2:

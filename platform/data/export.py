@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
+from itertools import chain
 
 from ..errors import InputError
 from ..store import Place
-from . import meds, omop
-from .files import SUFFIX, File, list_files
+from . import layouts, meds, omop
+from .listing import File, check_parts, fingerprinted, walk
 from .reader import Export
 from .settings import DataSettings
 
@@ -16,48 +18,64 @@ READERS = (
     meds.READER,
 )
 
-_TABLE_LIKE = re.compile(
-    "person|patient|death|visit|condition|diagnos|procedure|drug|device|measure|observ|^data/", re.I
-)
-_NOT_NEEDED = re.compile("[_ -]?(era|period|strength)([^a-z]|$)", re.I)  # the CDM's other tables with such names
-_ARCHIVE = re.compile(r"\.(xlsx?|zip|7z|xz|tar|tgz|json|jsonl|sas7bdat|rds|feather|arrow|avro|orc)(\.gz)?$", re.I)
+TABLE_BYTES = 8 << 20  # of each table, this much counts by content
+_LABELS = ("labels/", "tasks/")
+# What marks a folder as results, finished or not, or as a saved model.
+_OUTPUT = re.compile(r"(.*?/)??(\.delivered\.json|store/(lock|\w+/[\da-f]{20}/.*)|(head|weights)\.safetensors)")
+_RESULTS = ("store/", "models/", "figures/", "mlflow-files/")
 
 
 def find_export(settings: DataSettings, aside: Collection[Place] = ()) -> Export:
     """`aside` are files and folders that may lie inside the export and are no part of it: labels, and results."""
     root = Place.of(settings.path)
-    inside = tuple(f"{place}/" for place in aside if place != root and f"{place}/".startswith(f"{root}/"))
-    files = [file for file in list_files(root, "data.path") if not f"{file.place}/".startswith(inside)]
+    inside = [place.uri.removeprefix(f"{root}/") + "/" for place in aside if place.uri.startswith(f"{root}/")]
+    files = walk(root, "data.path", partial(_own, inside))
     for reader in READERS:
         tables, vocabulary = reader.find(files)
         if reader.sign in tables:
             break
     else:
-        raise InputError(
-            f"data.path: {root} is not {' or '.join(reader.layout for reader in READERS)}. "
-            f"It holds: {', '.join(file.name for file in files[:8]) or 'no files'}."
-        )
+        raise InputError(f"data.path: {root} {_what_it_is(root, files)}")
     if settings.vocabulary:
-        _, more = reader.find(list_files(Place.of(settings.vocabulary), "data.vocabulary"))
+        _, more = reader.find(walk(Place.of(settings.vocabulary), "data.vocabulary", partial(_own, [])))
         if not more:
             raise InputError(
                 f"data.vocabulary: {settings.vocabulary} holds no {reader.name} vocabulary. "
                 "Name the folder with CONCEPT.csv and CONCEPT_ANCESTOR.csv, or with codes.parquet."
             )
         vocabulary = {
-            t: tuple(dict.fromkeys((*more.get(t, ()), *vocabulary.get(t, ())))) for t in {**vocabulary, **more}
+            t: tuple({str(file): file for file in (*more.get(t, ()), *vocabulary.get(t, ()))}.values())
+            for t in {**vocabulary, **more}
         }
+    tables, vocabulary = (
+        {table: fingerprinted(parts, TABLE_BYTES) for table, parts in found.items()} for found in (tables, vocabulary)
+    )
+    # A concept that comes twice does no harm, as a patient's row would.
+    for parts in (*tables.values(), *([file] for file in chain(*vocabulary.values()))):
+        check_parts(parts)
+    return Export(reader, tables, vocabulary)
 
-    taken = {file.name for parts in (*tables.values(), *vocabulary.values()) for file in parts}
-    unread = [
-        file.name
-        for file in files
-        if file.name not in taken and _TABLE_LIKE.search(file.name) and not _NOT_NEEDED.search(file.name)
-        if not file.name.startswith(("labels/", "tasks/"))
-        if SUFFIX.search(file.name) or _ARCHIVE.search(file.name)
-    ]
-    for name in filter(_ARCHIVE.search, unread):
-        as_if, _ = reader.find([File(_ARCHIVE.sub(".csv", name), 0, 0, root)])
-        if as_if.keys() - tables.keys() or "data" in as_if:
-            raise InputError(f"{root / name} is in a format that is not read. Save it as CSV, TSV or Parquet.")
-    return Export(reader, tables, vocabulary, tuple(unread))
+
+def _own(aside: list[str], names: Collection[str]) -> list[str]:
+    """Less the labels, and what any run has written. The export may itself have been a results folder."""
+    outputs = {match[1] or "" for name in names if (match := _OUTPUT.fullmatch(name))}
+    folders = (*aside, *(outputs - {""}), *(_RESULTS if "" in outputs else ()))
+    return [name for name in names if not f"{name}/".startswith(folders) and not name.lower().startswith(_LABELS)]
+
+
+def _what_it_is(root: Place, files: list[File]) -> str:
+    if folders := layouts.meds_folders(files):
+        if files[0].member and root.uri.lower().endswith(".zip"):
+            return "is an archive of a MEDS export. Unpack it."
+        choices = " or ".join(f"{root}/{folder}" for folder in folders[:5])
+        return f"holds a MEDS export, and is none itself. Name the folder of one export, such as: {choices}"
+    if files and layouts.holds_events(files[0]):
+        above = re.fullmatch(r"(.*)/data(/.*)?", root.uri)
+        remedy = (
+            f"Name the folder above data/: {above[1]}" if above else "Put them in data/, and name the folder above."
+        )
+        return f"holds the events of a MEDS export, and not the whole export. {remedy}"
+    return (
+        f"is not {' or '.join(reader.layout for reader in READERS)}. "
+        f"It holds: {', '.join(file.name for file in files[:8]) or 'no files'}."
+    )

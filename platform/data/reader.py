@@ -47,7 +47,7 @@ class Export:
     reader: Reader
     tables: Tables
     vocabulary: Tables
-    unread: tuple[str, ...]  # files that look like part of a table, and are not read
+    unread: tuple[str, ...] = ()  # always empty: a file that looks like part of a table is read, or stops the run
 
 
 def code_pattern(names: Iterable[str]) -> str:

@@ -7,12 +7,13 @@ from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.special import expit
 from scipy.special import logit as log_odds
 
-from ..data.files import SUFFIX, Column, Schema, list_files, read_all
+from ..data.files import SUFFIX, Column, Schema, parts_at, read
 from ..data.settings import Notation
-from ..data.values import MISSING
+from ..data.values import MISSING, SCIENTIFIC, in_full
 from ..data.years import Years
 from ..errors import InputError
 from ..store import Place
@@ -22,7 +23,7 @@ from .names import oracle_of
 TRAITS = ("sex", "race", "ethnicity")
 SCHEMA = Schema(
     {
-        "subject_id": Column("text", ("subject_id", "person_id")),
+        "subject_id": Column("text", ("subject_id", "person_id", "patient_id")),
         "prediction_time": Column("time"),
         "label": Column("boolean", ("label", "boolean_value")),
         "probability": Column("number", ("probability", "predicted_boolean_probability")),
@@ -72,15 +73,15 @@ def read_predictions(
 
 def _read(place: Place, notation: Notation) -> pd.DataFrame:
     """Indexed by file and row. A part's path can stand for its columns, as in `model=a/held_out/0.parquet`."""
-    files = [file for file in list_files(place, "predictions") if SUFFIX.search(file.name)]
     parts = {}
-    for part in [file.place for file in files] or [place]:
-        rows = read_all(part, "predictions", SCHEMA, notation).to_pandas().dropna(how="all")
-        for step in SUFFIX.sub("", part.uri.removeprefix(place.uri)).split("/"):
+    for file in parts_at(place, "predictions"):
+        table = pa.concat_tables([SCHEMA.empty(), *read([file], SCHEMA, notation)])
+        rows = table.to_pandas().assign(subject_id=in_full(table["subject_id"]).to_pandas()).dropna(how="all")
+        for step in SUFFIX.sub("", file.name).split("/") if file.place != place or "/" in file.name else ():
             column, _, value = step.rpartition("=")
             if column in DEFAULTS or (not column and step.lower() in (*SPLITS, *MEDS_SPLITS)):
                 rows = rows.fillna({column or "split": unquote(value)})
-        parts[part.uri] = rows
+        parts[str(file)] = rows
     if not any(map(len, parts.values())):
         raise InputError(f"{place} holds no predictions.")
     return pd.concat(parts)
@@ -90,7 +91,7 @@ def _checked(rows: pd.DataFrame, given: set[str]) -> pd.DataFrame:
     def refuse(bad: Any, column: str, problem: str = "") -> None:
         if bad.any():
             value, (file, row) = rows[column][bad].iloc[0], bad.idxmax()
-            said = "no value. Fill or remove the row" if pd.isna(value) else f"{str(value)[:80]!r} {problem}"
+            said = "no value. Fill or remove the row" if pd.isna(value) else f"{str(value)[:40]!r} {problem}"
             raise InputError(f"{file}, column {column}, data row {row + 1}: {said}.")
 
     for column in ("subject_id", *TRAITS):  # R's NA would pass for one patient, or for a subgroup
@@ -98,7 +99,7 @@ def _checked(rows: pd.DataFrame, given: set[str]) -> pd.DataFrame:
     score = "logit" if "logit" in given else "probability"
     for column in [*POINT, "label", score, *sorted(given & {*DEFAULTS, "year", "label_year", "label_time"})]:
         refuse(rows[column].isna(), column)
-    shortened = rows.subject_id.str.fullmatch(r"\d([.,]\d+)?E\+\d+")
+    shortened = rows.subject_id.str.fullmatch(SCIENTIFIC)
     refuse(shortened, "subject_id", "was shortened by a spreadsheet, which merges patients. Export ids in full")
     refuse((rows.probability < 0) | (rows.probability > 1), "probability", "is outside 0 to 1. Give risks as shares")
     apart = (expit(rows.logit) - rows.probability).abs() > ROUNDING

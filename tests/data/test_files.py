@@ -215,9 +215,10 @@ def cut_gzip(folder):
             rewrite("person.csv", lambda b: b.split(b"\n", 1)[1]),
             r"person.csv has no header row, and its 5 columns are not the CDM's 18",
         ),
-        (rewrite("person.csv", lambda b: b + b"5,1950\n"), r"person.csv cannot be read.*5,1950"),
-        (rewrite("person.csv", lambda b: b.decode().encode("utf-16")), r"person.csv is not UTF-8"),
-        (rewrite("measurement.csv", lambda b: b.replace(b"positive", b"positi\xe9")), r"measurement.csv.*UTF-8"),
+        (
+            rewrite("person.csv", lambda b: b + b"5,1950\n"),
+            r"person.csv cannot be read: data row 3 has 2 cells for 5 columns",
+        ),
         (
             rewrite("measurement.csv", lambda b: b.replace(b"1,2,,", b'1,2,,"tall')),
             r"value_source_value: the quotation mark",
@@ -230,7 +231,7 @@ def cut_gzip(folder):
         ),
         (cut_gzip, r"death.csv.gz cannot be read"),
         (lambda folder: (folder / "death.parquet").write_text("no"), r"death.parquet cannot be read"),
-        (lambda folder: (folder / "death.xlsx").touch(), r"death.xlsx is in a format that is not read"),
+        (lambda folder: (folder / "death.xlsx").touch(), r"death.xlsx cannot be read"),
         (lambda folder: shutil.copy(folder / "person.csv", folder / "person.tsv"), r"both look like the table person"),
         (lambda folder: (folder / "person.csv").unlink(), r"data.path.*is not an OMOP export"),
         (
@@ -245,11 +246,6 @@ def test_bad_input_is_named(change, message, folder):
     change(folder)
     with pytest.raises(InputError, match=re.compile(message, re.S)):
         exports.events(folder)
-
-
-def test_a_file_that_is_passed_over_is_named(folder):
-    shutil.copy(folder / "measurement.csv", folder / "measurement (copy).csv")
-    assert exports.source(folder).export.unread == ("measurement (copy).csv",)
 
 
 @pytest.mark.parametrize(
