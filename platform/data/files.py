@@ -107,18 +107,18 @@ def _is_parquet(file: File, stream: Any) -> bool:
     return bool(magic == b"PAR1")
 
 
-def _batches(file: File, schema: Schema, notation: Notation) -> Generator[tuple[pa.RecordBatch, dict[str, str]]]:
-    """The schema's columns as the file holds them, and what it calls them."""
+def _batches(file: File, schema: Schema, notation: Notation) -> Generator[text.Batch, None, None]:
     with file.open() as stream:
         if _is_parquet(file, stream):
             yield from _parquet(file, stream, schema)
         elif file.workbook:
             yield from text.batches(file, iter([_sheet(file, stream, schema, notation)]), schema)
         else:
-            yield from text.batches(file, lines.blocks(stream), schema)
+            with closing(lines.ahead(lines.blocks(stream))) as blocks:
+                yield from text.batches(file, blocks, schema)
 
 
-def _parquet(file: File, stream: Any, schema: Schema) -> Iterator[tuple[pa.RecordBatch, dict[str, str]]]:
+def _parquet(file: File, stream: Any, schema: Schema) -> Iterator[text.Batch]:
     # Spark's INT96 times would be read as nanoseconds, which wrap around after the year 2262.
     parquet = pq.ParquetFile(stream, pre_buffer=False, coerce_int96_timestamp_unit="us")
     header = parquet.schema_arrow.names

@@ -1,9 +1,9 @@
 """A text file's bytes as blocks of whole lines in UTF-8."""
 
 import codecs
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, repeat, takewhile
 from typing import Any
 
@@ -54,16 +54,10 @@ def _decoded(content: bytes, *encodings: str) -> Any:
     return UnicodeDammit(content, list(encodings))
 
 
-class Joined(io.RawIOBase):
-    """Blocks as one stream, without copying them."""
-
-    def __init__(self, parts: Iterator[bytes]) -> None:
-        self.parts, self.rest = filter(None, parts), b""
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        block = self.rest or next(self.parts, b"")
-        self.rest = block[size:]
-        return block[:size]
+def ahead(parts: Iterator[bytes]) -> Generator[bytes, None, None]:
+    """Fetches and decompresses the next block while the caller parses this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, parts, b"")
+        while block := coming.result():
+            coming = pool.submit(next, parts, b"")
+            yield block

@@ -1,10 +1,12 @@
 """Tables in text, as databases, spreadsheets and statistics programs write them."""
 
+import codecs
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..errors import InputError
-from .lines import BLOCK_BYTES, Joined
+from .lines import BLOCK_BYTES
 from .listing import File
 from .schema import Schema, plain
+
+Batch = tuple[pa.RecordBatch, dict[str, str]]  # a schema's columns as a file holds them, and what it calls them
 
 TOP_LINES = 100  # the header is among these
 FOOTER_LINES = 8
@@ -23,6 +27,7 @@ _RULE = re.compile(r"[-+|,;\s]*--[-+|,;\s]*")  # the dashes under a header
 _NAME = re.compile(r"([^\W\d][\w .()/%#:-]*)?")
 _CLIENT_FOOTER = re.compile(r"\(\d[\d,.]* \D+\)|\d[\d,.]* rows? \w.*|(Completion time|Elapsed|Time):.*|SQL>.*")
 _REMARK = re.compile(r'(?!\d|\S*\d\S*$)[^,;|\t"]+|"[^\d"][^"]*"')  # one cell of words, which an id is not
+_OPEN = "is not closed on its row, and hides the rows after it. Close it, or remove it."
 
 
 @dataclass(frozen=True)
@@ -42,47 +47,70 @@ def names_in(head: bytes) -> set[str]:
     return {plain(cell) for cells in rows if len(cells) > 1 and _are_names(cells) for cell in cells if cell}
 
 
-def batches(file: File, blocks: Iterator[bytes], schema: Schema) -> Iterator[tuple[pa.RecordBatch, dict[str, str]]]:
-    """The schema's columns as text, and what the file calls them."""
-    head = b"".join(islice(blocks, 1))
+def batches(file: File, blocks: Iterator[bytes], schema: Schema) -> Iterator[Batch]:
+    head = next(blocks, b"")
     layout = _layout(file, _lines(head), schema)
     if layout is None:
         return
-    header, width = layout.header, len(layout.header)
-    positions = schema.match(header, file)
-    body = b"".join(head.removeprefix("\ufeff".encode()).splitlines(keepends=True)[layout.start :])
+    positions = schema.match(layout.header, file)
+    sources = {name: layout.header[position] for name, position in positions.items()}
+    body = b"".join(head.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)[layout.start :])
     rows = (_standard(file, block, layout) for block in _without_footer(chain([body], blocks), layout))
+    for batch in _parsed(file, rows, layout, set(positions.values())):
+        yield pa.record_batch({name: batch[str(position)] for name, position in positions.items()}), sources
+
+
+def _parsed(file: File, blocks: Iterator[bytes], layout: Layout, wanted: set[int]) -> Iterator[pa.RecordBatch]:
+    """The columns at the `wanted` positions, as text, under their numbers."""
+    width = len(layout.header)
+    # A block may end inside a quoted text of several lines. This line closes such a text and makes its row too wide,
+    # so that Arrow hands the row to `judge`, which keeps it for the next block. Otherwise it is too wide by itself.
+    stop = 'stop"' + layout.delimiter * width
+    unfinished, column, rows = b"", 0, 0
+
+    def judge(row: Any) -> str:
+        nonlocal unfinished, column
+        if row.text.endswith(stop):
+            unfinished, column = row.text.removesuffix(stop).encode(), min(row.actual_columns - width, width) - 1
+        return "skip" if row.text.endswith(stop) or _blank(row.text) else "error"
 
     numbers = [str(number) for number in range(width)]
-    wanted = [numbers[position] for position in sorted(set(positions.values()))]
-    reading = pyarrow.csv.ReadOptions(column_names=numbers, block_size=2 * BLOCK_BYTES, use_threads=False)
     parsing = pyarrow.csv.ParseOptions(
         delimiter=layout.delimiter,
-        quote_char='"' if layout.quoted else False,
+        quote_char=layout.quoted and '"',
         newlines_in_values=layout.quoted,
-        invalid_row_handler=lambda row: "skip" if _blank(row.text) else "error",
+        invalid_row_handler=judge,
     )
-    converting = pyarrow.csv.ConvertOptions(
-        include_columns=numbers if layout.quoted else wanted,  # an open quotation mark can hide rows in any column
-        column_types=dict.fromkeys(numbers, pa.string()),
-        check_utf8=False,
-        null_values=["", "NA"] if layout.bare_na else [""],
-        strings_can_be_null=True,
-        quoted_strings_can_be_null=not layout.bare_na,
-    )
-    try:  # Arrow refuses an empty stream, hence the blank line
-        for batch in pyarrow.csv.open_csv(Joined(chain([b"\n"], rows)), reading, parsing, converting):
-            for number in numbers if layout.quoted else ():
-                _check_quotes(file, header[int(number)], batch[number], layout.delimiter, width)
-            columns = {name: batch[numbers[position]] for name, position in positions.items()}
-            yield pa.record_batch(columns), {name: header[position] for name, position in positions.items()}
-    except pa.ArrowInvalid as error:
-        if ragged := re.search(r"Row #(\d+): Expected \d+ columns, got (\d+)", str(error)):  # Arrow quotes the row
+    for block in blocks:
+        content = b"".join((unfinished, block, stop.encode()))
+        quotes = layout.quoted and (bool(unfinished) or b'"' in block)  # an open one can hide rows in any column
+        reading = pyarrow.csv.ReadOptions(column_names=numbers, block_size=len(content) + 1, use_threads=False)
+        converting = pyarrow.csv.ConvertOptions(
+            include_columns=numbers if quotes else [numbers[position] for position in sorted(wanted)],
+            column_types=dict.fromkeys(numbers, pa.string()),
+            check_utf8=False,
+            null_values=["", "NA"] if layout.bare_na else [""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=not layout.bare_na,
+        )
+        try:
+            table = pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, converting)
+        except pa.ArrowInvalid as error:  # its message quotes the patient's row
+            if not (ragged := re.search(r"Row #(\d+): Expected \d+ columns, got (\d+)", str(error))):
+                raise
             raise InputError(
-                f"{file} cannot be read: data row {ragged[1]} has {ragged[2]} cells for {width} columns. Check that "
-                "the file is whole, and export it with quotation marks around text that holds a separator."
+                f"{file} cannot be read: data row {rows + int(ragged[1])} has {ragged[2]} cells for {width} columns. "
+                "Check that the file is whole, and export it with quotation marks around text that holds a separator."
             ) from None
-        raise
+        for batch in table.to_batches():
+            for name, cells in zip(layout.header, batch.columns, strict=True) if quotes else ():
+                _check_quotes(file, name, cells, layout.delimiter, width)
+            yield batch
+        rows += table.num_rows
+        if len(unfinished) > BLOCK_BYTES:
+            break
+    if unfinished:
+        raise InputError(f"{file}, column {layout.header[column]}: the quotation mark in data row {rows + 1} {_OPEN}")
 
 
 def _layout(file: File, lines: list[str], schema: Schema) -> Layout | None:
@@ -173,7 +201,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _blank(line: str) -> bool:
-    return not line.strip(' ,;|"\t\r\n\x1a') or bool(_RULE.fullmatch(line))
+    return not line.replace('""', "").strip(" ,;|\t\r\n\x1a") or bool(_RULE.fullmatch(line))
 
 
 def _are_names(cells: Sequence[str]) -> bool:
@@ -253,7 +281,4 @@ def _check_quotes(file: File, name: str, column: pa.Array, delimiter: str, width
     swallowed = (rows > 0) & (rest == 0) & (rows <= lines) & (2 * rows >= lines)  # some of its lines may be blank
     if swallowed.any():
         start = re.split(f"[\r\n{delimiter}]", column[int(swallowed.argmax())].as_py())[0][:12]
-        raise InputError(
-            f"{file}, column {name}: the quotation mark before {start!r} is not closed "
-            "on its row, and hides the rows after it. Close it, or remove it."
-        )
+        raise InputError(f"{file}, column {name}: the quotation mark before {start!r} {_OPEN}")

@@ -129,6 +129,21 @@ def test_what_lies_far_into_a_file_or_across_its_blocks(encoding, tmp_path, monk
     assert [note for *_, note in found] == ["µg"] * 2000 + ['5", x', "Sjögren"] + ["µg"] * 2000
 
 
+def test_the_last_line_of_a_text_is_no_footer(tmp_path):
+    for text in ("a\n", "a\nEnd of report"):
+        assert rows(tmp_path, f'id,time,note\n7,{MORNING},"{text}"\n') == [(7, MORNING, text.strip())]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_texts_of_several_lines_across_blocks(end, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "HEAD_BYTES", 1001)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 5001)
+    notes = [f'{number} "a"' + f"{end}b" * (number % 40 + 1) for number in range(500)]
+    cells = ('"' + note.replace('"', '""') + '"' for note in notes)
+    content = "note,id,time,height" + "".join(f'{end}{cell},1,2018-01-01,5" tall' for cell in cells)
+    assert [note for *_, note in rows(tmp_path, content)] == notes
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -141,7 +156,8 @@ def test_what_lies_far_into_a_file_or_across_its_blocks(encoding, tmp_path, monk
         ("t", '{"id": 1, "note": "JANE ROE"}\n', "has no header row"),
         ("t", b"Obj\x01\x04\x14avro.codec\x08null JANE", "is in a format that is not read"),
         ("t.csv", "Report\nid,day\n1,2018-01-01\n", "no column time; the header holds 'id, day'"),
-        ("t.csv", 'id,time,note\n1,2018-01-01,"x\n2,2018-01-01,JANE ROE\n', "the quotation mark before 'x'"),
+        ("t.csv", 'id,time,note\n1,2018-01-01,"x\n2,2018-01-01,JANE ROE\n', "note: the quotation mark in data row 1"),
+        ("t.csv", 'id,time,note\n1,2018-01-01,"x\n2,2018-01-01,JANE"\n', "the quotation mark before 'x'"),
         ("t.rpt", "id time\n-- ----\n123 2018-01-01 JANE\n", "does not line up"),
         ("t.zip", zipped(one=PLAIN)[:-9], "is no whole zip archive"),
         ("t.xlsx", workbook(a=[["id", "time"]], b=[["id", "time"]]), "each of the sheets a, b"),
