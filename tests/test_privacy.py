@@ -118,6 +118,13 @@ def test_no_rare_text_leaves_the_store(strict, export):
     assert_predict_reproduces(strict, export, "ete_gru")
 
 
+def test_an_export_that_cannot_give_rare_codes_their_ancestors_is_pointed_out(strict, tmp_path):
+    bare = exports.meds(tmp_path / "x", [(1, "2015-01-01 10:00", "DRUG//0")])
+    at = pd.DataFrame({"subject_id": [1], "prediction_time": "2016-01-01"})
+    with pytest.warns(Warning, match="its rare codes get no ancestors"):
+        api.predict(strict / "models/mortality/ete_gru", bare, at, quiet=True)
+
+
 def test_an_encoder_with_rare_text_is_saved_again_without_it(export, tmp_path):
     lax = run_study(export, tmp_path / "lax", "report.min_cell=1", "models=clmbr_gru_lr", until="metrics")
     assert {rare for _, rare in exposed(lax)} == set(RARE), "the search finds what is there"

@@ -1,7 +1,7 @@
 """The result tables as they may leave the hospital. A hidden count is missing (`pd.NA`)."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..data.years import Span
 from .derived import withhold
-from .suppression import EVERYONE, TEST, TRAIN, Cell, Ledger, cells_of, hide
+from .suppression import EVERYONE, TEST, TRAIN, VALIDATION, Cell, Ledger, cells_of, hide
 from .tables import COLUMNS, FOLLOW_UPS
 
 # Only the tables that the rules below were written for can leave.
@@ -73,7 +73,7 @@ def hidden_cells(tables: Mapping[str, pd.DataFrame], min_cell: int) -> set[Cell]
 def _hidden(tables: Mapping[str, pd.DataFrame], min_cell: int) -> tuple[set[Hashable], set[Cell]]:
     """The keys of the hidden counts, and the cells that have one."""
     ledger = Ledger(min_cell)
-    cells = _enter_cells(ledger, [tables[name] for name in COUNTED if name in tables])
+    cells = _enter_cells(ledger, tables)
     if "attrition" in tables:
         _enter_attrition(ledger, tables["attrition"], tables.get("characteristics"))
     if "accounting" in tables:
@@ -87,18 +87,15 @@ def _small(min_cell: int, *counts: Any) -> Any:
     return np.any([(count > 0) & (count < min_cell) for count in counts], axis=0)
 
 
-def _enter_cells(ledger: Ledger, tables: Sequence[pd.DataFrame]) -> list[Cell]:
+def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame]) -> list[Cell]:
     counts: dict[Cell, list[int]] = {}
-    # Every model's numbers rest on the training rows of the ID years, and the findings on the groups' test rows.
-    vital: set[Cell] = set()
-    for table in tables:
+    for table in (tables[name] for name in COUNTED if name in tables):
         counts.update(zip(cells_of(table), table[["rows", "events", "patients"]].to_numpy().tolist(), strict=True))
-        for task, groups in table.query("period == 'group'").groupby("task")["years"] if "period" in table else ():
-            vital |= {(task, groups.min(), *TRAIN), *((task, years, *TEST) for years in groups)}
+    needs = _needs(tables["characteristics"]) if "characteristics" in tables else {}
     levels: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
     for cell, (rows, events, patients) in counts.items():
         levels[cell[:3]].append(cell)
-        needed = 2 if cell in vital else cell[2:] in (EVERYONE, TEST)
+        needed = needs.get(cell, cell[2:] in (EVERYONE, TEST))
         for kind, count in zip(CLASSES, (rows, events, rows - events), strict=True):
             ledger.add((cell, kind), count, patients=patients, needed=needed)
         ledger.tie((cell, "rows"), [(cell, "events"), (cell, "others")])
@@ -117,6 +114,15 @@ def _enter_cells(ledger: Ledger, tables: Sequence[pd.DataFrame]) -> list[Cell]:
         for kind in CLASSES:
             ledger.tie((total, kind), [(part, kind) for part in parts])
     return list(counts)
+
+
+def _needs(table: pd.DataFrame) -> dict[Cell, int]:
+    """The cells that are hidden last, since the models' numbers and the findings would go with them."""
+    needs: dict[Cell, int] = {}
+    for task, groups in table[table["period"] == "group"].groupby("task")["years"]:
+        needs |= {(task, groups.min(), *part): need for part, need in ((EVERYONE, 2), (VALIDATION, 2), (TRAIN, 3))}
+        needs |= {(task, years, *TEST): 3 for years in groups}
+    return needs
 
 
 def _enter_attrition(ledger: Ledger, attrition: pd.DataFrame, characteristics: pd.DataFrame | None) -> None:

@@ -20,7 +20,7 @@ def cells_of(table: pd.DataFrame) -> list[Cell]:
     """The set of rows that each line of a table counts. Every table but `characteristics` is about test rows."""
     if "attribute" not in table:
         return [(task, years, *TEST) for task, years in zip(table["task"], table["years"], strict=True)]
-    attribute = table["attribute"] if "age_median" in table else "test " + table["attribute"]
+    attribute = table["attribute"] if "period" in table else "test " + table["attribute"]
     return list(zip(table["task"], table["years"], attribute, table["level"], strict=True))
 
 

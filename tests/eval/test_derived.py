@@ -108,3 +108,12 @@ def test_one_threshold_decides_what_is_scored(min_cell, least):
     assert (pd.isna(auroc.estimate["2014"]), pd.isna(auroc.estimate["2015"])) == (True, False)
     assert f"fewer than {least} patients" in auroc.note["2014"]
     assert set(found["characteristics"].level) & {"enough", "too few"} == {"enough"}
+
+
+def test_a_small_removal_costs_no_trial_of_the_id_years_its_loss():
+    lines = [("mortality", "candidates", 0, 12_004), ("mortality", "rule", 4, 12_000)]
+    attrition = pd.DataFrame(lines, columns=["task", "rule", "removed", "left"])
+    rows, logits = cohort(12_000, years=range(2012, 2022))  # the ID group is the smallest
+    shown = public(results(rows, logits, replicates=2) | run_tables() | {"attrition": attrition}, 11)
+    assert shown["attrition"].removed.isna().any()
+    assert shown["trials"].query("model == 'count_lr'").validation_loss.item() == 0.4
