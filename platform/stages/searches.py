@@ -52,8 +52,9 @@ class Search:
         return grids.points(self.grid)[self.best()]
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        best = self.best()
-        for number, (point, loss) in enumerate(zip(grids.points(self.grid), self.losses(), strict=True)):
+        best, points, losses = self.best(), grids.points(self.grid), self.losses()
+        winners = [point for point, loss in zip(points, losses, strict=True) if loss == losses[best]]
+        for number, (point, loss) in enumerate(zip(points, losses, strict=True)):
             facts = self.artifact(number).facts
             yield (
                 *(self.model, self.task, self.stage, self.years, json.dumps(point), loss),
@@ -61,7 +62,7 @@ class Search:
                 len(facts["curve"]) if "curve" in facts else None,
                 "failed" if loss is None else "ok",
                 number == best,
-                grids.edges(self.grid, point) if number == best else "",
+                grids.edges(self.grid, winners) if number == best else "",
                 facts["failure"] or ("the fit did not converge" if loss is None else ""),
             )
 

@@ -1,11 +1,10 @@
 """What a grid's settings may be, and the encoders' grids, which a study is checked against without torch."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field
 
-from ..capacity import Count
 from ..data.settings import listed
 
 _T = TypeVar("_T")
@@ -13,13 +12,15 @@ Values = Annotated[tuple[_T, ...], BeforeValidator(listed), Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Decay = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Width = Annotated[int, Field(ge=1, le=16_384)]
+Parts = Annotated[int, Field(ge=1, le=256)]
 
 
 @dataclass(frozen=True)
 class NetworkGrid:
     """The settings that every encoder has. These, and a subclass's, are fields of `Network`."""
 
-    width: Values[Count] | None = None
+    width: Values[Width] | None = None
     rate: Values[Positive] = (1e-2, 3e-3)
     dropout: Values[Share] = (0.1,)
     decay: Values[Decay] = (0.1,)
@@ -32,16 +33,16 @@ class NetworkGrid:
 @dataclass(frozen=True)
 class TransformerGrid(NetworkGrid):
     decay: Values[Decay] = (0.01,)
-    layers: Values[Count] = (2,)
-    heads: Values[Count] = (4,)
-    head_width: Values[Count] | None = None
-    feed_forward: Values[Count] | None = None
+    layers: Values[Parts] = (2,)
+    heads: Values[Parts] = (4,)
+    head_width: Values[Width] | None = None
+    feed_forward: Values[Annotated[int, Field(ge=1, le=65_536)]] | None = None
 
-    def sized(self, patients: int) -> Self:
-        grid = super().sized(patients)
-        widest = max(grid.width or ())
-        return replace(
-            grid,
-            head_width=grid.head_width or (max(8, widest // max(grid.heads)),),
-            feed_forward=grid.feed_forward or (2 * widest,),
-        )
+    def completed(self, point: dict[str, Any]) -> dict[str, Any]:
+        """A point, with the sizes that are unset and follow from its own width and heads."""
+        if not (width := point["width"]):
+            return point
+        return point | {
+            "head_width": point["head_width"] or max(8, width // point["heads"]),
+            "feed_forward": point["feed_forward"] or 2 * width,
+        }

@@ -1,6 +1,7 @@
 """The study file's grids and training settings. What is left unset is chosen from the cohort's size."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, make_dataclass, replace
 from itertools import product
 from typing import Annotated, Any, Literal, Self
@@ -12,12 +13,22 @@ from ..data.settings import listed
 from ..train.catalogue import ENCODERS, HEADS
 from ..train.grids import Share
 
+MAX_POINTS = 1000
+_LEAST = {"layers": 1, "heads": 1, "leaves": 2}  # and 0 for every other setting
+
 _SECTIONS = [(name, part.grid, part.grid()) for name, part in (ENCODERS | HEADS).items()]
 
 
 @dataclass(frozen=True)
 class Grids(make_dataclass("Sections", _SECTIONS, frozen=True)):  # type: ignore[misc]
     """A grid for each encoder and head of the catalogue, under its name."""
+
+    def __post_init__(self) -> None:
+        for section in fields(self):
+            if (size := math.prod(map(len, axes(self[section.name]).values()))) > MAX_POINTS:
+                raise ValueError(
+                    f"{section.name} has {size:,} combinations of values, and the limit is {MAX_POINTS:,}. List fewer"
+                )
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
@@ -63,7 +74,9 @@ def axes(grid: Any) -> dict[str, list[Any]]:
 
 
 def points(grid: Any) -> list[dict[str, Any]]:
-    return [dict(zip(axes(grid), values, strict=True)) for values in product(*axes(grid).values())]
+    values = axes(grid)
+    found = [dict(zip(values, point, strict=True)) for point in product(*values.values())]
+    return list(map(grid.completed, found)) if hasattr(grid, "completed") else found
 
 
 def varied(grid: Any, point: dict[str, Any]) -> str:
@@ -74,10 +87,15 @@ def varied(grid: Any, point: dict[str, Any]) -> str:
     )
 
 
-def edges(grid: Any, point: dict[str, Any]) -> str:
-    """The settings of a point that a wider grid might better: its largest or smallest numbers, other than zero."""
-    return ", ".join(
-        f"{name}={point[name]}"
-        for name, values in axes(grid).items()
-        if len(values) > 1 and not isinstance(values[0], str) and point[name] and point[name] in (values[0], values[-1])
-    )
+def edges(grid: Any, winners: Sequence[dict[str, Any]]) -> str:
+    """The settings that a wider grid might better, given the points that tie for the lowest loss.
+
+    Those are numbers at an end that can be moved. Of two values, either is at an end, so that tells nothing.
+    """
+    found = []
+    for name, values in axes(grid).items():
+        value, *others = {point[name] for point in winners}
+        ordered = len(values) > 2 and not isinstance(value, str)
+        if ordered and not others and value in (values[0], values[-1]) and value != _LEAST.get(name, 0):
+            found.append(f"{name}={value}")
+    return ", ".join(found)
