@@ -9,3 +9,4 @@ grids:
   transformer: {width: 800, layers: 12, heads: 8, head_width: 64, feed_forward: 2048, rate: 3e-4, dropout: 0.2}
 resources:
   workers: 8
+  gpus_per_worker: 1  # so the run waits for a cluster's autoscaler, and never falls back on CPUs

@@ -160,12 +160,21 @@ def run_joined(cluster, *arguments, **environment):
     [
         (["--out", "../shared"], {"MLFLOW_TRACKING_URI": ""}, "cannot track to an SQLite file"),
         (["--out", "../unshared/out"], {}, "cannot see"),
-        (["--out", "../shared", "--set", "resources.cpus_per_worker=2"], {}, "can never start on 2 node"),
+        (
+            ["--out", "../shared", "--set", "resources={cpus_per_worker: 2, wait_minutes: 0.01}"],
+            {},
+            "can never start on 2 node",
+        ),
     ],
 )
 def test_what_would_fail_later_is_refused_before_any_work(arguments, environment, message, cluster):
     done = run_joined(cluster, *arguments, **environment)
     assert (done.returncode, message in done.stderr, "events" in done.stderr) == (2, True, False), done.stderr
+
+
+def test_a_cluster_with_no_autoscaler_is_waited_for_briefly(cluster):
+    program = "import ray, ehrshift.cluster as c; ray.init(); assert c._has_no_autoscaler()"
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"RAY_ADDRESS": HEAD}, check=True)
 
 
 def test_a_failed_job_says_so_and_no_patient_data_is_uploaded(cluster):

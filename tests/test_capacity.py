@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 
+from ehrshift import study
 from ehrshift.capacity import Needs, Resources
-from ehrshift.errors import InputError
+from ehrshift.store import Place
 
 
 def nodes(*sizes):
@@ -37,6 +40,12 @@ def test_what_a_worker_gets(settings, workers, cluster, needs, at_once):
         ({}, 1, nodes((0, 0))),
     ],
 )
-def test_what_can_never_start_is_refused(settings, workers, cluster):
-    with pytest.raises(InputError, match="can never start"):
-        Resources(**settings).needs(workers, cluster)
+def test_what_the_study_sets_never_bends(settings, workers, cluster):
+    assert Resources(**settings).needs(workers, cluster) is None
+
+
+def test_the_large_study_takes_eight_gpus_or_nothing():
+    resources = study.load(Place.of(Path(__file__).parents[1] / "jobs/large.yaml")).resources
+    assert resources.needs(resources.most_workers, nodes((4, 0))) is None
+    assert resources.needs(resources.most_workers, nodes((4, 0), (16, 4))) is None
+    assert resources.needs(resources.most_workers, nodes((4, 0), (16, 4), (16, 4))) == Needs(8, 1, 1)

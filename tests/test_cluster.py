@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from ehrshift.folder import exclusive
@@ -23,10 +24,12 @@ def test_a_job_without_the_runtime_environment_uploads_no_more():
     assert ignored == yaml.safe_load((root / "jobs/runtime.yaml").read_text())["excludes"]
 
 
-def test_the_scenarios_on_a_two_node_cluster(namespace, tmp_path):
+@pytest.mark.parametrize("file", ["cluster_scenarios.py", "autoscaler_scenarios.py"])
+def test_the_scenarios_on_several_nodes(file, namespace, tmp_path):
     """They run in namespaces of their own: nothing can leave the machine, and every process ends with them."""
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # without it, a Ray head asks cloud metadata services
     environment = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     contained = [*namespace, "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
     scenarios = [
         "pytest",
@@ -34,7 +37,7 @@ def test_the_scenarios_on_a_two_node_cluster(namespace, tmp_path):
         "-p",
         "no:cacheprovider",
         f"--basetemp={tmp_path}/t",
-        Path(__file__).with_name("cluster_scenarios.py"),
+        Path(__file__).with_name(file),
     ]
     done = subprocess.run(
         [*contained, sys.executable, "-m", *scenarios], env=environment, capture_output=True, text=True

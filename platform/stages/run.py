@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from ..capacity import Needs
 from ..cluster import Backend, Jobs
 from ..data.counts import points_by_shard
 from ..data.export import find_export
@@ -60,10 +61,24 @@ class Run:
         self.terminal.say(f"  {text}", "yellow")
 
     def map_shards(self, title: str, function: Callable[..., T], jobs: Jobs, neural: bool = False) -> list[T]:
-        return self._gather(title, len(jobs), self.backend.map_shards(function, jobs, neural))
+        needs = self._grant(title, "task", 1) if neural and jobs else Needs()
+        return self._gather(title, len(jobs), self.backend.map_shards(function, jobs, needs))
 
     def map_tasks(self, title: str, function: Callable[..., T], jobs: Jobs) -> list[T]:
         return self._gather(title, len(jobs), self.backend.map_tasks(function, jobs))
+
+    def _grant(self, title: str, unit: str, workers: int) -> Needs:
+        """What each piece of neural work gets, which is always said."""
+        resources = self.study.resources
+        needs = self.backend.grant(resources, workers)
+        self.terminal.say(f"  {title}: on {'cuda' if needs.gpus else 'cpu'}; a {unit} gets {needs}")
+        if resources.gpus_per_worker is None and workers > 1 and (needs.workers < workers or needs.cpus < 1):
+            self.terminal.say(
+                f"  That is what the nodes at hand allow for resources.workers = {workers}. To insist on more, set "
+                "resources.gpus_per_worker or resources.cpus_per_worker.",
+                "yellow",
+            )
+        return needs
 
     def _gather(self, title: str, total: int, results: Iterator[tuple[int, Any]]) -> list[Any]:
         found = {}
@@ -107,6 +122,7 @@ class Run:
             if trial.out.done:
                 arrived(trial.out)
         if todo:
+            needs = self._grant(title, "trial", workers) if neural else Needs()
             with self.terminal.progress(title, len(todo)) as advance:
 
                 def finished(number: int) -> None:
@@ -114,4 +130,4 @@ class Run:
                     if todo[number].out.done:
                         arrived(todo[number].out)
 
-                self.backend.run_trials(todo, workers, neural, finished)
+                self.backend.run_trials(todo, needs, finished)

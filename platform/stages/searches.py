@@ -1,7 +1,7 @@
 """A grid's trials as one search: its winner, its rows of the trials table, and its runs in MLflow."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from .run import Run
 
 COLUMNS = [
     "model", "task", "stage", "years", "settings", "validation_loss", "base_rate_loss", "epochs", "status", "selected",
-    "edge", "note",
+    "edge", "note", "device",
 ]  # fmt: skip
 
 
@@ -64,7 +64,12 @@ class Search:
                 number == best,
                 grids.edges(self.grid, winners) if number == best else "",
                 facts["failure"] or ("the fit did not converge" if loss is None else ""),
+                self.device(facts),
             )
+
+    def device(self, facts: Mapping[str, Any]) -> str:
+        """Empty for a network whose facts do not say."""
+        return "cpu" if self.stage == "head" else str(facts.get("device", ""))
 
     def publish(self, run: Run, number: int) -> None:
         out, name = self.trials[number].out, f"{self.model} {self.task}".strip()
@@ -82,6 +87,7 @@ class Search:
             ("base_rate_loss", facts.get("base_rate_loss"), 0),
         ]
         tags = {"model": self.model, "task": self.task, "stage": self.stage, "years": self.years}
+        tags["device"] = self.device(facts)
         run.tracker.child(self.key(out), name, tags, settings, metrics, failed=bool(facts["failure"]))
 
     def key(self, out: Artifact) -> str:

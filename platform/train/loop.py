@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from shutil import which
@@ -30,7 +30,8 @@ class Team:
 
     rank: int = 0
     size: int = 1
-    device: str = field(default_factory=lambda: "cuda" if torch.cuda.is_available() else "cpu")
+    device: str = "cpu"
+    memory: float = 1  # this worker's share of the device's
 
     def add_up(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
@@ -55,19 +56,21 @@ def create(kind: Callable[[Network, int], Learner], network: Network, nodes: int
         return kind(network, nodes)
 
 
-def in_order(sequences: Sequences, hierarchy: Hierarchy, rank: int = 0, workers: int = 1) -> Iterator[Batch]:
-    """Every sequence once over all workers, without noise."""
-    days = min(INFERENCE_DAYS, INFERENCE_CELLS // max(len(hierarchy.children), 1))
+def in_order(
+    sequences: Sequences, hierarchy: Hierarchy, rank: int = 0, workers: int = 1, memory: float = 1
+) -> Iterator[Batch]:
+    """Every sequence once over all workers, without noise, in batches that suit a share of the device's memory."""
+    days = math.ceil(memory * min(INFERENCE_DAYS, INFERENCE_CELLS // max(len(hierarchy.children), 1)))
     return (build(sequences, chosen, hierarchy) for chosen in plan(sequences, days)[rank::workers])
 
 
-def steps_for(model: Learner, hierarchy: Hierarchy, days: int = INFERENCE_DAYS) -> Steps:
-    """The fastest that the model's device and its encoder allow, for batches of up to `days`."""
+def steps_for(model: Learner, hierarchy: Hierarchy, days: int = INFERENCE_DAYS, memory: float = 1) -> Steps:
+    """The fastest that the model's device and its encoder allow, for batches of up to `days` in a share of `memory`."""
     # Triton builds a small C module on first use.
     if model.bias.is_cuda and torch.version.cuda and find_spec("triton") and (which("gcc") or which("clang")):
         gpu: Any = torch.cuda.get_device_properties(model.bias.device)
         packs = getattr(model.encoder.core, "packs", None)
-        fits = CELL_BYTES * days * len(hierarchy.children) < gpu.total_memory / 2
+        fits = CELL_BYTES * days * len(hierarchy.children) < memory * gpu.total_memory / 2
         if gpu.major >= 8 and fits and packs and packs(gpu.multi_processor_count, gpu.shared_memory_per_block_optin):
             from .gpu.steps import GpuSteps
 
@@ -89,9 +92,9 @@ def fit(
 ) -> Fitted:
     """`after_epoch` gets the curve, and may ask for the state from which `resume` continues as if unbroken."""
     longest = max(train.length.max(initial=0), validation.length.max(initial=0))
-    steps = steps_for(model.to(team.device), hierarchy, schedule.batch_days // team.size + int(longest))
-    steps.prepare(in_order(train, hierarchy))
-    base_rate_loss = steps.bias_loss(in_order(validation, hierarchy))
+    steps = steps_for(model.to(team.device), hierarchy, schedule.batch_days // team.size + int(longest), team.memory)
+    steps.prepare(in_order(train, hierarchy, memory=team.memory))
+    base_rate_loss = steps.bias_loss(in_order(validation, hierarchy, memory=team.memory))
     parameters = list(model.parameters())
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": network.decay},
@@ -124,7 +127,7 @@ def fit(
 
         model.eval()
         held_out = torch.zeros_like(seen)
-        for batch in in_order(validation, hierarchy, team.rank, team.size):
+        for batch in in_order(validation, hierarchy, team.rank, team.size, team.memory):
             if batch.asks:
                 held_out += steps.sums(batch)
         losses = [float(total / terms) for total, terms in (seen, team.add_up(held_out))]
@@ -167,12 +170,12 @@ def _finished(curve: np.ndarray, schedule: Schedule) -> bool:
 
 
 @torch.no_grad()
-def outputs(model: Learner, sequences: Sequences, hierarchy: Hierarchy) -> np.ndarray:
+def outputs(model: Learner, sequences: Sequences, hierarchy: Hierarchy, memory: float = 1) -> np.ndarray:
     """The model's output for each row: (rows, width), or (rows, 1) for an end-to-end model."""
     model.eval()
     # cuDNN's GRU would round to ten bits, and a saved model would score differently on a GPU and on a CPU.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        found = [(batch.rows, model(batch).float().cpu()) for batch in in_order(sequences, hierarchy)]
+        found = [(batch.rows, model(batch).float().cpu()) for batch in in_order(sequences, hierarchy, memory=memory)]
     rows, values = zip(*found, strict=True)
     return np.asarray(torch.cat(values).numpy()[np.argsort(np.concatenate(rows))])
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..data.counts import POINT
 from ..store import Artifact
+from . import devices
 from .sequences import read_hierarchy, read_sequences
 from .settings import Network, Schedule
 
@@ -35,7 +36,7 @@ class Training:
         # Imported here because a run that finds everything in the store should not wait for torch.
         from . import loop, models
 
-        team = loop.Team(rank, workers, device) if device else loop.Team()
+        team = loop.Team(rank, workers, device) if device else loop.Team(rank, workers, *devices.given())
         hierarchy, checkpoint = read_hierarchy(self.timelines), self.out / "checkpoint.safetensors"
         kind = models.Outcome if "label" in self.train else models.NextDay
 
@@ -71,6 +72,7 @@ class Training:
                 network=asdict(self.network),
                 end_to_end=kind is models.Outcome,
                 context=self.context,
+                device=devices.describe(team.device),
                 patients=self.train.subject_id.nunique(),
                 failure="the loss diverged" if fitted.diverged else None,
                 validation_loss=None if fitted.diverged or not len(fitted.curve) else fitted.curve[:, 1].min(),
@@ -90,7 +92,8 @@ def apply(model: Artifact, timelines: Artifact, wanted: Sequence[pd.DataFrame]) 
     facts, hierarchy = model.facts, read_hierarchy(timelines)
     kind = models.Outcome if facts["end_to_end"] else models.NextDay
     learner = loop.create(kind, Network(**facts["network"]), len(hierarchy.children), 0)
-    loop.load(learner, (model / "weights.safetensors").read_arrays()).to(device := loop.Team().device)
+    device, memory = devices.given()
+    loop.load(learner, (model / "weights.safetensors").read_arrays()).to(device)
     if device == "cpu":
         # Rounded from float64, an output is all but independent of its batch. A tree may split on its last digit.
         learner.double()
@@ -100,5 +103,5 @@ def apply(model: Artifact, timelines: Artifact, wanted: Sequence[pd.DataFrame]) 
     row, distinct = pd.MultiIndex.from_frame(points).factorize(sort=True)
     groups = distinct.to_frame(index=False, name=keys).groupby("fitted")
     sequences = (read_sequences(timelines, group[POINT], facts["context"]) for _, group in groups)
-    values = np.concatenate([loop.outputs(learner, each, hierarchy) for each in sequences])
+    values = np.concatenate([loop.outputs(learner, each, hierarchy, memory) for each in sequences])
     return [values[rows] for rows in np.split(row, np.cumsum([len(part) for part in wanted])[:-1])]

@@ -11,15 +11,15 @@ from ray import tune
 from ..capacity import Needs, Nodes
 from ..errors import RunError, cause_of
 from ..store import Place
+from ..train.devices import call_with
 from .trials import Trial
 
 RETRIES = 2
-PATIENCE = 60  # seconds for a lost node to come back
 
 
 class _Watch(tune.Callback):
-    def __init__(self, finished: Callable[[int], None], fits: Callable[[], bool]) -> None:
-        self.finished, self.fits = finished, fits
+    def __init__(self, finished: Callable[[int], None], fits: Callable[[], bool], patience: float) -> None:
+        self.finished, self.fits, self.patience = finished, fits, patience
         self.checked = self.fitted = time.monotonic()
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
@@ -29,7 +29,7 @@ class _Watch(tune.Callback):
         """Tune would wait for ever on a cluster that has shrunk below one trial's needs."""
         if (now := time.monotonic()) > self.checked + 5:
             self.checked, self.fitted = now, now if self.fits() else self.fitted
-            if now > self.fitted + PATIENCE:
+            if now > self.fitted + self.patience:
                 raise RunError("The cluster has lost nodes, and a trial no longer fits on it.")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -37,15 +37,21 @@ class _Watch(tune.Callback):
 
 
 def run_trials(
-    trials: Sequence[Trial], needs: Needs, nodes: Callable[[], Nodes], storage: Place, finished: Callable[[int], None]
+    trials: Sequence[Trial],
+    needs: Needs,
+    nodes: Callable[[], Nodes],
+    patience: float,
+    storage: Place,
+    finished: Callable[[int], None],
 ) -> None:
+    """A lost node has `patience` seconds to be replaced."""
     # Trials hold patients' rows, so they travel through the object store: Tune writes a trial's config to its logs.
     references = [ray.put(trial) for trial in trials]
     trainable = tune.with_parameters(_run, references=references, needs=needs, storage=storage)
     resources, at_once = {"cpu": needs.cpus, "gpu": needs.gpus}, None
     if needs.workers > 1:
         # Such a trial only waits for its Train workers. If it held a CPU, trials could starve their own workers.
-        resources, at_once = {"cpu": 0, "memory": 1 << 20}, needs.trials_at_once(nodes())
+        resources, at_once = {"cpu": 0, "memory": 1 << 20}, max(needs.trials_at_once(nodes()), 1)
     results = tune.Tuner(
         tune.with_resources(trainable, resources),
         param_space={"trial": tune.grid_search(list(range(len(trials))))},
@@ -55,7 +61,7 @@ def run_trials(
             storage_path=storage.path,
             storage_filesystem=storage.fs,
             verbose=0,
-            callbacks=[_Watch(finished, lambda: needs.trials_at_once(nodes()) > 0)],
+            callbacks=[_Watch(finished, lambda: needs.trials_at_once(nodes()) > 0, patience)],
             failure_config=tune.FailureConfig(max_failures=RETRIES),
         ),
     ).fit()
@@ -69,7 +75,7 @@ def _run(config: dict[str, int], references: list[Any], needs: Needs, storage: P
     if trial.out.done:  # a retry after the work was committed
         return
     if needs.workers == 1:
-        trial(tune.report)
+        call_with(needs.gpus, trial, tune.report)
         return
     from ray.tune.integration.ray_train import TuneReportCallback
 
