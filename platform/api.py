@@ -45,7 +45,8 @@ SCORES = ["subject_id", "prediction_time", "probability", "logit", "status"]
 # What --set may change. `predict` takes what describes the files at hand; how their events are read is the model's.
 FILE_KEYS = ("resources", "data.date_format", "data.decimal", "data.timezone")
 EVALUATION_KEYS = ("name", "seed", "bootstrap", "years", "report", *FILE_KEYS)
-PREDICTION_KEYS = (*FILE_KEYS, "data.vocabulary", "cohort.inpatient", "data.meds.discharge", "data.meds.emergency")
+_MARKS = ("cohort.inpatient", "cohort.icu", "data.meds.discharge", "data.meds.emergency")
+PREDICTION_KEYS = (*FILE_KEYS, "data.vocabulary", "data.absent", *_MARKS)
 
 DEMO_HOSPITAL = Simulation(patients=8000, days=15, codes=10, prevalence=4, format="parquet")
 
@@ -93,14 +94,15 @@ def run(
 @checked
 def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[str] = (), quiet: bool = False) -> str:
     """Profile an export, write a commented study file for it, and return that file's text."""
-    from .stages import starter
+    from .stages import starter, survey
 
     target, terminal = Place.of(out), Terminal(quiet)
     if target.exists():
         raise InputError(f"--out: {target} exists already. Remove it, or name another file.")
     settings = studies.build({"data": {"path": data}, "years": NO_YEARS}, overrides)
+    years = settings.years if any(override.startswith("years") for override in overrides) else None
     with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), small=_is_small) as this:
-        text = starter.compose(starter.survey(this), settings, target.uri.rpartition("/")[0])
+        text = starter.compose(survey.survey(this, years), target.parent.uri)
     target.write_bytes(text.encode())
     terminal.show(f"{text}\n# Written to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
     return text
@@ -160,7 +162,7 @@ def predict(
     facts = saved.facts
     given = {
         "data": {**facts["data"], "path": data},
-        "cohort": {"inpatient": facts["inpatient"]},
+        "cohort": {"inpatient": facts["inpatient"], "icu": facts.get("icu")},
         "years": NO_YEARS,
     }
     settings = studies.build(given, overrides, source="predict", allowed=PREDICTION_KEYS)

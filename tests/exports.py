@@ -17,6 +17,7 @@ HEADERS = {
     "visit_type_concept_id,discharged_to_concept_id",
     "visit_detail": "person_id,visit_detail_concept_id,visit_detail_start_datetime,visit_detail_end_datetime,"
     "care_site_id,visit_detail_source_value",
+    "observation_period": "person_id,observation_period_start_date,observation_period_end_date",
     "death": "person_id,death_date",
     "condition_occurrence": "person_id,condition_concept_id,condition_start_datetime,visit_occurrence_id,"
     "condition_type_concept_id,condition_source_concept_id,condition_source_value",
@@ -37,6 +38,12 @@ def omop(folder, **tables):
         width = HEADERS[table].count(",")
         lines = [HEADERS[table], *(row + "," * (width - row.count(",")) for row in rows)]
         (folder / f"{table}.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def table(folder, name, *rows):
+    """A table of any columns, each row a dict."""
+    pd.DataFrame(rows, dtype=object).to_csv(Path(folder, f"{name}.csv"), index=False)
     return folder
 
 

@@ -13,7 +13,7 @@ import exports
 import inline
 from ehrshift import study
 from ehrshift.errors import InputError
-from ehrshift.stages import starter
+from ehrshift.stages import starter, survey
 from ehrshift.store import Place
 
 TESTS = Path(__file__).parent
@@ -48,6 +48,15 @@ def test_mimic_s_long_ventilation_is_not_seen_on_the_admission_day(public_data, 
     assert (ventilated.available - ventilated.time > pd.Timedelta("3D")).all()
 
 
+def test_mimic_s_back_dated_icu_charts_are_not_seen_before_the_icu(public_data, tmp_path):
+    folder = shutil.copytree(public_data / "mimic_demo_meds", tmp_path / "x")
+    events, rows = exports.events(folder), exports.cohort(folder, tasks="icu", years=ALL_YEARS)[0]
+    charted = events[events.code.str.contains("^LAB//(?:226512|226531|226707|226730)//")].merge(rows, on="subject_id")
+    today = charted[charted.time.dt.normalize() == charted.prediction_time.dt.normalize()]
+    assert len(today.drop_duplicates(["subject_id", "prediction_time"])) == 7
+    assert (today.available > today.prediction_time).all()
+
+
 def test_the_default_visit_concepts_are_refused_on_mimic(public_data, tmp_path):
     with pytest.raises(InputError, match=r"only 51 of.*8870: 119, 581385: 77"):
         inline.run({"data": {"path": public_data / "mimic_demo_omop"}, "years": ALL_YEARS}, tmp_path, until="cohort")
@@ -58,11 +67,9 @@ def test_the_default_visit_concepts_are_refused_on_mimic(public_data, tmp_path):
 )
 def test_init_writes_a_study_that_runs(name, public_data, tmp_path):
     run = inline.start({"data": {"path": public_data / name}, "years": exports.YEARS}, tmp_path)
-    (tmp_path / "study.yaml").write_text(starter.compose(starter.survey(run), run.study, str(tmp_path)))
+    (tmp_path / "study.yaml").write_text(starter.compose(survey.survey(run), str(tmp_path)))
     settings = study.read(Place.of(tmp_path / "study.yaml"))
-    done = inline.run(
-        settings, tmp_path, "models=count_lr", "bootstrap=50", until="cohort" if "labs" in name else "metrics"
-    )
+    done = inline.run(settings, tmp_path, "models=count_lr", "bootstrap=50", until="metrics")
 
     rows = pd.read_csv(tmp_path / "accounting.csv").query("outcome != 'noted'")
     assert (rows.rows.where(rows.outcome == "read", -rows.rows).groupby(rows.table).sum() == 0).all()

@@ -9,10 +9,24 @@ import pandas as pd
 from .calendar import Calendar
 from .hashing import uniform
 from .labels import Labelled, day
+from .settings import LONGEST_STAY
 from .years import Span, Years
 
 ADULT = 18
 MIN_CLASS = 10  # of each class, that a set needs to be given a number
+
+
+# The settings that bear on a rule, by a word of its name.
+REMEDIES = {
+    "discharge": "Check the visits' end dates; in MEDS, data.meds.discharge lists the codes that end a stay",
+    "birth": "Check the patients' dates of birth; in MEDS they are MEDS_BIRTH events",
+    "under ": "The built-in tasks are for adults; a task with a label file takes any age",
+    "in ICU": "Check cohort.icu",
+    "offset": "Check data.year_offsets",
+    "years": "Check years",
+    "observation": "Check the table observation_period",
+    "end of the data": "If the data ends later, set data.end",
+}
 
 
 def split_of(subjects: np.ndarray, seed: int) -> np.ndarray:
@@ -43,6 +57,17 @@ def enough_patients(label: np.ndarray, patient: np.ndarray, least: int = MIN_CLA
     return all(len(pd.unique(patient[label == value])) >= least for value in (False, True))
 
 
+def culprit(attrition: pd.DataFrame, task: str, from_stays: bool) -> str | None:
+    """The rule that removed most of a task's rows, with its remedy; none, unless it took over half of those it met."""
+    rules = attrition[attrition.task.isin([task, "all" if from_stays else task]) & (attrition.removed > attrition.left)]
+    rules = rules[~rules.rule.str.startswith(("joined", "not the one"))]
+    if rules.empty:
+        return None
+    rule = rules.sort_values("left").iloc[0]
+    remedy = [f" ({text})" for word, text in REMEDIES.items() if word in rule.rule][-1:]
+    return f"the rule '{rule.rule}' removed {'most' if rule.left else 'all'} of its rows{''.join(remedy)}"
+
+
 def why_not_fitted(rows: pd.DataFrame, span: Span) -> str | None:
     labels = rows.label[learnable(rows, span, "train")]
     if labels.nunique() < 2:
@@ -63,7 +88,8 @@ class Cohort:
     attrition: list[tuple[str, str, int, int]] = field(default_factory=list)
     years_found: list[pd.Series] = field(default_factory=list)
 
-    def eligible(self, stays: pd.DataFrame, admissions: str) -> pd.DataFrame:
+    def eligible(self, stays: pd.DataFrame, admissions: str, last: pd.Timestamp | None) -> pd.DataFrame:
+        """`last` is the last day that a stay can truly have, where that is known."""
         self.attrition.append(("all", "inpatient visits", 0, int(stays.visits.sum())))
         self.attrition.append(
             ("all", "joined to a visit that it overlaps", int(stays.visits.sum()) - len(stays), len(stays))
@@ -74,8 +100,10 @@ class Cohort:
             stays,
             {
                 "no date of birth": stays.birth.isna(),
+                f"a stray date: a visit of over {LONGEST_STAY} days": stays.fault == "too long",
                 f"under {ADULT} on the admission day": age(stays.birth, stays.admission) < ADULT,
-                "discharge before admission": stays.reversed,
+                "discharge before admission": stays.fault == "reversed",
+                "a stray date: admitted after the end of the data": admitted > (last or pd.NaT),
                 "no discharge yet": stays.discharge.isna(),
                 "discharge or death by the end of the admission day": (day(stays.discharge) <= admitted)
                 | (day(stays.death) <= admitted),

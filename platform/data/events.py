@@ -14,10 +14,12 @@ import pyarrow.parquet as pq
 from ..capacity import MAX_SHARDS
 from ..errors import InputError
 from ..store import Artifact, Place
+from . import billing
 from . import settings as limits
+from .clocks import Clock, one_of_each
 from .files import File, Schema, estimate_rows, read
 from .hashing import uniform
-from .reader import Export, Reader, code_pattern
+from .reader import NOTHING, SAYS_DIED, Export, Reader, code_pattern
 from .settings import DataSettings, Notation
 from .sql import connect, script
 
@@ -25,19 +27,41 @@ ROWS_A_SHARD = 1_500_000
 ROWS_A_CHUNK = 1_000_000
 ALWAYS = np.datetime64("0001-01-01", "us")  # the available time of what has no time, such as sex
 
+WORDS = ["code", "text", "unit"]  # the columns of events that are dictionaries
+
 # Differences make the sorted columns as small as a compressor would, and are read four times as fast.
 LAYOUT = {
-    "use_dictionary": ["code", "text"],
+    "use_dictionary": WORDS,
     "column_encoding": dict.fromkeys(["subject_id", "available", "time"], "DELTA_BINARY_PACKED"),
     "compression": "none",
     "write_statistics": False,
 }
 
-TALLIES = {"codes": 1, "accounting": 3, "moves": 1, "visit_counts": 3}  # how many leading columns identify a row
+# How many leading columns identify a row.
+TALLIES = {"codes": 1, "accounting": 3, "moves": 1, "visit_counts": 4, "unexplained": 2}
 MOVES = {
     "billing": "billing codes wait for their stay's discharge",
+    "back-dated": "what a unit charted waits until the patient came there",
     "undated": "a date without a time waits for the end of that day",
 }
+
+
+# Visits that often pass midnight and are no admission: clinic, emergency, home, long-term care, pharmacy, laboratory.
+_OUTPATIENT = ("9202", "9203", "581477", "581476", "42898160", "581458", "32036")
+OUTPATIENT = (
+    *_OUTPATIENT,
+    *(f"Visit/{name}" for name in (*_OUTPATIENT, "OP", "ER", "Outpatient Visit", "Emergency Room Visit")),
+)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The names that mark a stay, intensive care and a death at discharge, and what the vocabulary adds to them."""
+
+    inpatient: Sequence[str]
+    icu: Sequence[str]
+    died: Sequence[str]
+    meanings: Artifact
 
 
 @dataclass(frozen=True)
@@ -46,6 +70,7 @@ class Dealt:
     rows: int
     nameless: int
     chunks: list[Place]
+    clocks: list[Clock]
 
 
 def plan(export: Export) -> tuple[list[tuple[str, list[File]]], int]:
@@ -70,7 +95,8 @@ def shard_of(subjects: np.ndarray, shards: int) -> np.ndarray:
 def deal(table: str, files: list[File], schema: Schema, notation: Notation, shards: int, folder: Place) -> Dealt:
     """Write the files' rows as chunks, each an Arrow file with one record batch for each shard."""
     rows, nameless, chunks = 0, 0, []
-    for number, chunk in enumerate(_chunks(read(files, schema, notation), shards)):
+    clocks: set[Clock] = set()
+    for number, chunk in enumerate(_chunks(read(files, schema, notation, clocks), shards)):
         rows += chunk.num_rows
         if blank := chunk["subject_id"].null_count:
             nameless += blank
@@ -85,7 +111,7 @@ def deal(table: str, files: list[File], schema: Schema, notation: Notation, shar
         with chunks[-1].create() as stream, pa.ipc.new_file(stream, batch.schema, options=options) as writer:
             for start, size in zip(sizes.cumsum() - sizes, sizes, strict=True):
                 writer.write_batch(batch.slice(start, size))
-    return Dealt(table, rows, nameless, chunks)
+    return Dealt(table, rows, nameless, chunks, one_of_each(clocks))
 
 
 def _chunks(batches: Iterable[pa.Table], shards: int) -> Iterator[pa.Table]:
@@ -103,9 +129,9 @@ def _chunks(batches: Iterable[pa.Table], shards: int) -> Iterator[pa.Table]:
 
 
 def finish(
-    out: Artifact, shard: int, dealt: Sequence[Dealt], reader: Reader, data: DataSettings, inpatient: Sequence[str]
+    out: Artifact, shard: int, dealt: Sequence[Dealt], reader: Reader, data: DataSettings, marks: Marks
 ) -> dict[str, pd.DataFrame]:
-    """Write one shard's events, persons, stays and care units, and return its tallies."""
+    """Write one shard's events, persons, stays, care units and lapses of observation, and return its tallies."""
     parts = {table: [schema.empty()] for table, schema in reader.schemas(data).items()}
     for job in dealt:
         for chunk in job.chunks:
@@ -113,16 +139,8 @@ def finish(
                 parts[job.table].append(pa.table(pa.ipc.open_file(stream).get_batch(shard)))
     tables = {table: pa.concat_tables(pieces) for table, pieces in parts.items()}
     _check_size(tables.values())
-    with connect(
-        **tables,
-        safe=data.availability == "safe",
-        codes=data.codes,
-        timely_types=data.timely_types,
-        inpatient=code_pattern(inpatient),
-        discharge=code_pattern(data.meds.discharge),
-        emergency=code_pattern(data.meds.emergency),
-        billing="|".join(f"(?:{pattern})" for pattern in data.meds.billing) or code_pattern(()),
-    ) as database:
+    meanings = (marks.meanings / "meanings.parquet").read_table()
+    with connect(**tables, meanings=meanings, **_variables(data, marks)) as database:
         database.execute(reader.script(data) + script("events"))
         judged = database.sql("FROM judgement").to_arrow_table()
         database.register("judged", judged).execute(script("tallies"))
@@ -130,7 +148,8 @@ def finish(
         out.shard(shard).write_table(events, **LAYOUT)
         for name, query in {
             "persons": "FROM persons",
-            "stays": "SELECT subject_id, admission, discharge, reversed, visits FROM stays",
+            "stays": "SELECT subject_id, admission, discharge, fault, visits, destination FROM stays",
+            "lapses": "FROM lapses",
             "care": "FROM care SEMI JOIN people USING (subject_id) WHERE start IS NOT NULL",
         }.items():
             out.shard(shard, f"{name}.parquet").write_table(database.sql(query).to_arrow_table())
@@ -142,6 +161,30 @@ def finish(
         }
 
 
+def _variables(data: DataSettings, marks: Marks) -> dict[str, object]:
+    def any_of(patterns: Sequence[str]) -> str:
+        return "|".join(f"(?:{pattern})" for pattern in patterns)
+
+    return {
+        "safe": data.availability == "safe",
+        "codes": data.codes,
+        "timely_types": data.timely_types,
+        "billing": any_of(data.billing),
+        "timely": any_of(data.timely),
+        "spelt_billing": any_of(data.meds.billing) or NOTHING,
+        "back_dated": billing.BACK_DATED,
+        **billing.SOURCE_VALUES,
+        "inpatient": code_pattern(marks.inpatient),
+        "outpatient": code_pattern(OUTPATIENT),
+        "icu": code_pattern(marks.icu),
+        "died": code_pattern(marks.died),
+        "says_died": SAYS_DIED,
+        "discharge": code_pattern(data.meds.discharge),
+        "emergency": code_pattern(data.meds.emergency),
+        "longest_stay": limits.LONGEST_STAY,
+    }
+
+
 def _in_order(judged: pa.Table) -> pa.Table:
     """The events that are kept, by patient and available time. Sorting numbers alone takes half of DuckDB's time."""
     kept = judged.filter(pc.is_null(judged["reason"])) if judged["reason"].null_count < len(judged) else judged
@@ -150,6 +193,9 @@ def _in_order(judged: pa.Table) -> pa.Table:
     order = by_time[np.argsort(patient.astype(np.min_scalar_type(len(patients)))[by_time], kind="stable")]
     columns = {name: kept[name] for name in ("subject_id", "available", "time", "stop", "value", "low", "high")}
     columns |= {name: pc.dictionary_encode(kept[name]) for name in ("code", "text")}
+    units = pc.dictionary_encode(kept["unit"].combine_chunks())
+    spelt = pc.replace_substring(pc.utf8_lower(units.dictionary), " ", "")  # mg/dL and MG/DL are one unit
+    columns["unit"] = pc.dictionary_encode(spelt).take(units.indices)
     return pa.table(columns).combine_chunks().take(order)
 
 
@@ -180,9 +226,9 @@ def summarise(out: Artifact, dealt: Sequence[Dealt], tallies: Sequence[dict[str,
 
 
 def read_events(events: Artifact, shard: int, columns: list[str]) -> Any:
-    """Columns of one shard, sorted by patient and available time, with `code` and `text` as dictionaries."""
+    """Columns of one shard, sorted by patient and available time, with `WORDS` as dictionaries."""
     with events.shard(shard).open() as stream:
-        table = pq.ParquetFile(stream, read_dictionary=["code", "text"]).read(columns)
+        table = pq.ParquetFile(stream, read_dictionary=WORDS).read(columns)
     return table.unify_dictionaries().combine_chunks()
 
 

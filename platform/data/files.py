@@ -1,6 +1,7 @@
 """Tables in users' files, be they text, Parquet or a workbook, read in typed batches."""
 
 import csv
+import re
 import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from ..errors import InputError
 from ..store import Place
 from . import lines, sheets, text
+from .clocks import Clock, clocks_of, moved_to
 from .listing import SUFFIX, File, check_parts, list_files, walk
 from .schema import Column, Schema, plain
 from .settings import Notation
@@ -44,13 +46,20 @@ def parts_at(place: Place, setting: str) -> list[File]:
     return parts
 
 
-def read_all(place: Place, setting: str, schema: Schema, notation: Notation) -> pa.Table:
+def read_all(
+    place: Place, setting: str, schema: Schema, notation: Notation, clocks: set[Clock] | None = None
+) -> pa.Table:
     """A small table, from one file or a folder of parts."""
-    return pa.concat_tables([schema.empty(), *read(parts_at(place, setting), schema, notation)])
+    return pa.concat_tables([schema.empty(), *read(parts_at(place, setting), schema, notation, clocks)])
 
 
-def read(files: Iterable[File], schema: Schema, notation: Notation) -> Iterator[pa.Table]:
-    """Batches with exactly the schema's columns; one that neither the file nor its path has is null."""
+def read(
+    files: Iterable[File], schema: Schema, notation: Notation, clocks: set[Clock] | None = None
+) -> Iterator[pa.Table]:
+    """Batches with exactly the schema's columns; one that neither the file nor its path has is null.
+
+    `clocks` gains those that the times are on, unless the notation moves them all to one.
+    """
     for file in files:
         offset, partitions = 0, list(file.partitions.items())
         in_path = {name: partitions[at] for name, at in schema.positions(list(file.partitions)).items()}
@@ -60,18 +69,30 @@ def read(files: Iterable[File], schema: Schema, notation: Notation) -> Iterator[
                     columns = {}
                     for name, column in schema.columns.items():
                         source, value = in_path.get(name, (name, None))
-                        raw = batch[name] if name in sources else pa.repeat(value, batch.num_rows)
+                        raw = pa.chunked_array([batch[name] if name in sources else pa.repeat(value, batch.num_rows)])
                         try:
-                            columns[name] = typed(pa.chunked_array([raw]), column.kind, notation)
+                            columns[name] = typed(raw, column.kind, notation)
                         except BadValue as bad:
                             where = f"{file}, column {sources.get(name, source)}, data row {offset + bad.row + 1}"
                             raise InputError(f"{where}: {bad}") from None
+                        if column.kind == "time" and not _dates_alone(sources.get(name, source), columns[name]):
+                            if notation.timezone:
+                                columns[name] = moved_to(notation.timezone, raw, columns[name])
+                            elif clocks is not None:
+                                clocks |= clocks_of(raw, columns[name], str(file))
                     offset += batch.num_rows
                     yield pa.table(columns)
         except _UNREADABLE as error:
             raise InputError(
                 f"{file} cannot be read: {str(error)[:200]}. Check that it is whole, or export it again."
             ) from None
+
+
+def _dates_alone(name: str, times: pa.ChunkedArray) -> bool:
+    """Some tools write a date as midnight in UTC. It is on no clock, and would be moved to the day before."""
+    if not re.search("(?i)date *$|birth", name):
+        return False
+    return not (times.drop_null().to_numpy().view("int64") % 86_400_000_000).any()
 
 
 def column_names(file: File) -> set[str]:

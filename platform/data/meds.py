@@ -1,12 +1,13 @@
 """The MEDS reader: which files hold events and codes, and what is taken from them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
 from . import layouts
+from .billing import VOCABULARIES
 from .files import Column, Schema
 from .reader import Links, Reader, Tables
 from .settings import DataSettings, Notation
@@ -22,8 +23,11 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
         "value": Column("number", ("numeric_value",)),
         "text": Column("text", ("text_value",)),
         "stop": Column("time", ("end",)),
-        "visit_id": Column("text", ("visit_id", "hadm_id")),
-        "origin": Column("text", ("table",)),  # in a conversion from OMOP, the table that the row came from
+        "unit": Column("text", ("unit", "units", "unit_concept_id", "unit_source_value", "valueuom", "uom")),
+        "visit_id": Column("text", ("visit_id", "hadm_id", "visit_occurrence_id", "admission_id", "encounter_id")),
+        "icu_id": Column("text", ("icustay_id", "icu_stay_id", "stay_id", "patientunitstayid")),
+        # In a conversion, the table that the row came from.
+        "origin": Column("text", ("table", "table_name", "omop_table", "source_table")),
         # No header is in capitals once it is normalised, so an unset column matches nothing.
         **{name: Column("text", (source.lower() if source else "UNSET",)) for name, source in extra.items()},
     }
@@ -48,6 +52,12 @@ def links(vocabulary: Tables, codes: pd.Index, notation: Notation) -> Links:
     return Links(parents.astype("str").query("parent != ''"), pd.Series(dtype="str"), labels.astype("str"))
 
 
+def meanings(vocabulary: Tables, inpatient: Sequence[str], notation: Notation) -> Mapping[str, Iterable[object]]:
+    """A code with a parent in ICD, CPT, HCPCS or DRG is a billing code, however it is spelt."""
+    parents = links(vocabulary, pd.Index([]), notation).parents
+    return {"billing": parents.child[parents.parent.str.contains(VOCABULARIES)]}
+
+
 READER = Reader(
     "MEDS",
     "a MEDS export (a folder with data/*.parquet)",
@@ -56,6 +66,14 @@ READER = Reader(
     schemas,
     _script,
     links,
-    inpatient=("HOSPITAL_ADMISSION", "Visit/IP", "Visit/ERIP", "CMS Place of Service/21"),
+    # Conversions from OMOP name a visit by its concept's code, id or name.
+    inpatient=(
+        "HOSPITAL_ADMISSION",
+        *(f"Visit/{name}" for name in ("IP", "ERIP", 9201, 262, 32037, "Inpatient Visit", "Intensive Care")),
+        "Visit/Emergency Room and Inpatient Visit",
+        *(f"CMS Place of Service/{name}" for name in (21, 8717, "Inpatient Hospital")),
+    ),
     icu=("ICU_ADMISSION",),
+    meanings=meanings,
+    icu_in_events=True,
 )

@@ -1,24 +1,41 @@
 -- One shard's MEDS events, in the shape that events.sql takes.
 
+-- A conversion from OMOP names each row's table, and may write a visit as two events: NAME//start and NAME//end.
 CREATE TABLE roles AS
-SELECT code, matches(code, 'billing') AS billing,
+SELECT code, origin, regexp_replace(code, '//(start|end)$', '') AS stem, ends_with(code, '//end') AS closing,
        CASE WHEN regexp_matches(code, '^MEDS_BIRTH(//|$)') THEN 'birth'
             WHEN regexp_matches(code, '^MEDS_DEATH(//|$)') THEN 'death'
+            WHEN origin ILIKE 'observation_period' THEN 'period'
+            WHEN matches(code, 'discharge') OR closing AND matches(stem, 'inpatient') THEN 'discharge'
             WHEN matches(code, 'inpatient') THEN 'inpatient'
-            WHEN matches(code, 'discharge') THEN 'discharge'
             WHEN matches(code, 'emergency') THEN 'emergency'
-            WHEN starts_with(code, 'Visit/') THEN 'visit'
+            WHEN starts_with(code, 'Visit/') OR regexp_matches(origin, '(?i)^visit(_occurrence)?$') THEN 'visit'
             WHEN regexp_matches(code, '(?i)^(gender|sex)/') THEN 'sex'
             WHEN regexp_matches(code, '(?i)^race/') THEN 'race'
-            WHEN regexp_matches(code, '(?i)^ethnicity/') THEN 'ethnicity' END AS role
-FROM (SELECT DISTINCT code FROM data);
+            WHEN regexp_matches(code, '(?i)^ethnicity/') THEN 'ethnicity' END AS role,
+       CASE WHEN getvariable('billing') <> '' AND matches(code, 'billing') THEN true
+            WHEN role IS NOT NULL OR getvariable('timely') <> '' AND matches(code, 'timely') THEN false
+            WHEN regexp_matches(origin, '(?i)condition|procedure|diagnos|drg|icd|hcpcs') THEN true
+            WHEN code IN (SELECT name FROM meanings WHERE meanings.role = 'billing') THEN true
+            -- SNOMED names diagnoses and procedures, but also these.
+            WHEN code ILIKE 'snomed%' AND regexp_matches(origin, '(?i)^(measurement|device|drug|specimen)') THEN false
+            ELSE matches(code, 'spelt_billing') END AS billing,
+       matches(code, 'back_dated') AND NOT (getvariable('timely') <> '' AND matches(code, 'timely')) AS back_dated,
+       matches(code, 'icu') AS icu,
+       -- An era's number counts what is still to come.
+       coalesce(origin ILIKE '%\_era' ESCAPE '\', false) AS era
+FROM (SELECT DISTINCT code, origin FROM data);
+
+CREATE VIEW known AS
+SELECT data.*, roles.* EXCLUDE (code, origin)
+FROM data LEFT JOIN roles ON data.code = roles.code AND data.origin IS NOT DISTINCT FROM roles.origin;
 
 CREATE TABLE extra AS
 SELECT subject_id, time, 'race' AS role, 'RACE//' || race AS code FROM data WHERE race IS NOT NULL
 UNION SELECT subject_id, time, 'ethnicity', 'ETHNICITY//' || ethnicity FROM data WHERE ethnicity IS NOT NULL;
 
 CREATE TABLE marks AS
-SELECT subject_id, time, stop, visit_id, code, role FROM data JOIN (FROM roles WHERE role IS NOT NULL) USING (code)
+SELECT subject_id, time, stop, visit_id, icu_id, code, stem, closing, role, icu FROM known WHERE role IS NOT NULL OR icu
 UNION ALL BY NAME FROM extra;
 
 CREATE MACRO trait(wanted, role, code, time) AS
@@ -31,49 +48,85 @@ SELECT subject_id, min(time) FILTER (role = 'birth')::DATE AS birth, trait('sex'
 FROM (SELECT DISTINCT subject_id FROM data) LEFT JOIN marks USING (subject_id)
 GROUP BY subject_id;
 
-CREATE VIEW deaths AS
-SELECT subject_id, time, CASE WHEN role = 'death' THEN 'data' END AS source FROM marks
-WHERE role = 'death' OR role = 'discharge' AND regexp_matches(code, '(?i)/(died|expired|deceased)$');
-
--- Within a person and visit id, as many discharges as admissions pair up in order. Otherwise, or if a pair would end
--- before it starts, one is missing, and an admission takes only a discharge that comes before the next admission.
+-- Within a person, visit id and kind of visit, as many ends as starts pair up in order. Otherwise, or if a pair would
+-- end before it starts, one is missing, and a start takes only an end that comes before the next start.
 CREATE TABLE ends AS
 SELECT *, row_number() OVER (own ORDER BY time, code) AS number, count(*) OVER own AS total,
        lead(time) OVER (own ORDER BY time, code) AS next
-FROM (SELECT DISTINCT subject_id, visit_id, role, time, code FROM marks
-      WHERE time IS NOT NULL AND (role = 'discharge' OR role = 'inpatient' AND stop IS NULL))
-WINDOW own AS (PARTITION BY subject_id, visit_id, role);
+FROM (SELECT DISTINCT subject_id, visit_id, role, time, code, stem, role = 'discharge' OR closing AS closes,
+                      if(role IN ('inpatient', 'discharge'), '', stem) AS kind
+      FROM marks
+      WHERE time IS NOT NULL AND (role = 'discharge' OR role IN ('inpatient', 'emergency', 'visit') AND stop IS NULL))
+WINDOW own AS (PARTITION BY subject_id, visit_id, kind, closes);
 
 CREATE TABLE pairings AS
-SELECT a.subject_id, a.visit_id, bool_and(a.total = d.total AND (settled(d.time) >= a.time OR a.total = 1)) AS in_order
-FROM (FROM ends WHERE role = 'inpatient') a JOIN (FROM ends WHERE role = 'discharge') d
-    ON a.subject_id = d.subject_id AND a.visit_id IS NOT DISTINCT FROM d.visit_id AND a.number = d.number
+SELECT a.subject_id, a.visit_id, a.kind,
+       bool_and(a.total = d.total AND (settled(d.time) >= a.time OR a.total = 1)) AS in_order
+FROM (FROM ends WHERE NOT closes) a JOIN (FROM ends WHERE closes) d
+    ON a.subject_id = d.subject_id AND a.visit_id IS NOT DISTINCT FROM d.visit_id AND a.kind = d.kind
+    AND a.number = d.number
 GROUP BY ALL;
 
 CREATE TABLE visits AS
-SELECT a.subject_id, a.visit_id, a.code AS name, a.time AS start, min(d.time) AS stop, true AS inpatient,
-       false AS emergency
-FROM (FROM ends WHERE role = 'inpatient') a
-LEFT JOIN pairings p ON a.subject_id = p.subject_id AND a.visit_id IS NOT DISTINCT FROM p.visit_id
-LEFT JOIN (FROM ends WHERE role = 'discharge') d
-    ON a.subject_id = d.subject_id AND a.visit_id IS NOT DISTINCT FROM d.visit_id
-    AND CASE WHEN in_order THEN a.number = d.number
-             ELSE settled(d.time) > a.time AND d.time <= coalesce(a.next, d.time) END
-GROUP BY a.subject_id, a.visit_id, a.code, a.time
-UNION ALL
-SELECT subject_id, visit_id, code, time, stop, role = 'inpatient', role = 'emergency'
-FROM marks WHERE role IN ('emergency', 'visit') OR role = 'inpatient' AND stop IS NOT NULL;
+SELECT *, start::DATE AS first_day FROM (
+    SELECT a.subject_id, a.visit_id, a.stem AS name, a.time AS start, min(d.time) AS stop,
+           a.role = 'inpatient' AS inpatient, a.role = 'emergency' AS emergency,
+           first(d.code ORDER BY d.time, d.code) FILTER (d.code NOT ILIKE '%hospice%' AND d.code = d.stem) AS destination
+    FROM (FROM ends WHERE NOT closes) a
+    LEFT JOIN pairings p ON a.subject_id = p.subject_id AND a.visit_id IS NOT DISTINCT FROM p.visit_id AND a.kind = p.kind
+    LEFT JOIN (FROM ends WHERE closes) d
+        ON a.subject_id = d.subject_id AND a.visit_id IS NOT DISTINCT FROM d.visit_id AND a.kind = d.kind
+        AND CASE WHEN in_order THEN a.number = d.number
+                 ELSE settled(d.time) > a.time AND d.time <= coalesce(a.next, d.time) END
+    GROUP BY a.subject_id, a.visit_id, a.code, a.stem, a.role, a.time
+    UNION ALL
+    SELECT subject_id, visit_id, stem, time, stop, role = 'inpatient', role = 'emergency', NULL
+    FROM marks WHERE role IN ('inpatient', 'emergency', 'visit') AND stop IS NOT NULL);
 
-CREATE TABLE care (subject_id BIGINT, start TIMESTAMP, stop TIMESTAMP, name VARCHAR, care_site_id BIGINT,
-                   source_value VARCHAR);
+CREATE VIEW deaths AS
+SELECT subject_id, time, 'data' AS source, NULL::DATE AS admitted FROM marks WHERE role = 'death'
+UNION ALL
+SELECT m.subject_id, time, NULL, v.start::DATE
+FROM (FROM marks WHERE role = 'discharge' AND (matches(code, 'died') OR matches(code, 'says_died'))) m
+ASOF LEFT JOIN (FROM visits WHERE inpatient) v ON m.subject_id = v.subject_id AND settled(m.time) >= v.start;
+
+CREATE VIEW periods AS
+SELECT subject_id, CASE WHEN NOT closing THEN time END AS start, if(closing, time, stop) AS stop
+FROM marks WHERE role = 'period';
 
 CREATE VIEW records AS
-SELECT 'data' AS source, subject_id, time, time IS NULL AS static, stop, visit_id, code, value, NULL::DOUBLE AS low,
-       NULL::DOUBLE AS high, text,
-       coalesce(billing OR regexp_matches(origin, '(?i)^(condition|procedure)(_occurrence)?$'), false) AS billing
-FROM data LEFT JOIN roles USING (code) WHERE coalesce(role, '') NOT IN ('birth', 'death')
+SELECT 'data' AS source, subject_id, time, time IS NULL AS static, stop, since, visit_id, code,
+       CASE WHEN NOT era THEN value END AS value, NULL::DOUBLE AS low, NULL::DOUBLE AS high, text, nullif(unit, '0') AS unit,
+       coalesce(billing AND NOT (value IS NOT NULL AND origin IS NULL AND code ILIKE 'snomed%')
+                OR back_dated AND since IS NULL, false) AS billing
+FROM known
+LEFT JOIN (SELECT subject_id, icu_id, min(time) AS since FROM marks WHERE icu GROUP BY ALL) USING (subject_id, icu_id)
+WHERE coalesce(role, '') NOT IN ('birth', 'death', 'period')
 UNION ALL BY NAME
 SELECT subject_id, time, time IS NULL AS static, code, false AS billing FROM extra;
 
+-- What may be a stay under another name: a word in the first two parts of a code, an event that lasts overnight from
+-- the moment of a billing code, or a visit id that no visit has and that spans two nights.
+CREATE MACRO saying(code, words) AS nullif(regexp_extract(code, '(?i)^(?:[^/]*/+)??[^/]*(?:' || words || ')[^/]*'), '');
+CREATE TABLE worded AS
+SELECT code, saying(code, 'discharg|entlass') AS leaving,
+       saying(code, 'admit|admiss|inpatient|hospitali[sz]|aufnahme') AS arriving,
+       saying(code, 'encounter|visit|stay|hosp|episode|(?:\b|_)(?:adm|ip)(?:\b|_)') AS vague
+FROM roles WHERE NOT billing AND coalesce(role, 'visit') = 'visit' AND NOT matches(stem, 'outpatient') GROUP BY ALL;
+
+CREATE VIEW signs AS
+SELECT subject_id, time, coalesce(leaving, arriving, vague) AS name,
+       CASE WHEN leaving IS NOT NULL THEN 'discharge' WHEN arriving IS NOT NULL THEN 'admission' ELSE 'span' END AS kind
+FROM data JOIN (FROM worded WHERE coalesce(leaving, arriving, vague) IS NOT NULL) USING (code)
+ANTI JOIN (SELECT subject_id, unnest([start, stop]) AS time FROM visits WHERE stop IS NOT NULL) USING (subject_id, time)
+UNION ALL
+SELECT subject_id, time, split_part(code, '/', 1), 'span'
+FROM (FROM known WHERE stop::DATE > time::DATE AND role IS NULL AND NOT billing AND origin IS NULL)
+SEMI JOIN (FROM known WHERE billing) USING (subject_id, time)
+UNION ALL
+SELECT subject_id, min(time), 'events that share a visit id', 'span'
+FROM (FROM known WHERE visit_id IS NOT NULL) ANTI JOIN visits USING (subject_id, visit_id)
+GROUP BY subject_id, visit_id HAVING bool_or(billing) AND max(time)::DATE - min(time)::DATE >= 2;
+
 CREATE VIEW ledger AS
-SELECT 'data' AS source, CASE WHEN time IS NULL THEN 'no date' END AS reason FROM marks WHERE role = 'birth';
+SELECT 'data' AS source, CASE WHEN time IS NULL THEN 'no date' END AS reason FROM marks WHERE role IN ('birth', 'period');

@@ -1,12 +1,16 @@
 """The OMOP reader: which files are which tables, and what is taken from each."""
 
-from collections.abc import Mapping
+import operator
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import cdm, layouts
+from .billing import VOCABULARIES
 from .files import Column, Schema, read
 from .reader import Links, Reader, Tables
 from .settings import DataSettings, Notation
@@ -21,6 +25,14 @@ CLINICAL = {
     "measurement": ("measurement", "measurement"),
     "observation": ("observation", "observation"),
 }
+# Below 9201, for exports with no vocabulary: hospital; intensive, critical and cardiac care; nursery; isolation.
+INPATIENT_CARE = (8717, 32037, 581379, 581383, 581384, 32760)
+ROLES = {
+    "emergency": [9203, 8870],
+    "died": [4216643, 32218],
+    "hospice": [8546],
+    "billing": [4296248],
+}  # the last: a DRG
 SELF_DESCRIBING = "^(?:ICD|ATC$)"  # vocabularies whose codes spell out their ancestors
 
 
@@ -43,7 +55,7 @@ def _when(name: str, stem: str) -> dict[str, Column]:
 
 
 def schemas(settings: DataSettings) -> Mapping[str, Schema]:
-    subject, visit = _integer("person_id"), _integer("visit_occurrence_id")
+    subject, visit, detail = _integer("person_id"), _integer("visit_occurrence_id"), _integer("visit_detail_id")
     tables = {
         "person": _schema(
             "person",
@@ -51,6 +63,7 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
             subject_id=subject,
             birth_datetime=Column("time"),
             person_source_value=_text(),
+            **_when("death", "death"),  # CDM 6 has no table of deaths
             **{f"{part}_of_birth": _integer() for part in ("year", "month", "day")},
             **{f"{trait}_concept_id": _integer() for trait in ("gender", "race", "ethnicity")},
             **{f"{trait}_source_value": _text() for trait in ("gender", "race", "ethnicity")},
@@ -70,7 +83,7 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
             visit_id=visit,
             concept=_integer("visit_concept_id"),
             type=_integer("visit_type_concept_id"),
-            destination=_integer("discharged_to_concept_id", "discharge_to_concept_id"),
+            destination_concept=_integer("discharged_to_concept_id", "discharge_to_concept_id"),
             destination_text=_text("discharged_to_source_value", "discharge_to_source_value"),
             **_when("start", "visit_start"),
             **_when("end", "visit_end"),
@@ -79,6 +92,7 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
             "visit_detail",
             "subject_id start_date|start_time",
             subject_id=subject,
+            detail_id=detail,
             concept=_integer("visit_detail_concept_id"),
             care_site_id=_integer(),
             source_value=_text("visit_detail_source_value"),
@@ -93,18 +107,23 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
         "value_as_concept_id": _integer(),
         "value_as_string": _text(),
         "value_source_value": _text(),
+        "unit_concept_id": _integer(),
+        "unit_source_value": _text(),
     }
     for table, (stem, when) in CLINICAL.items():
+        ending = when.replace("_start", "_end")
         tables[table] = _schema(
             table,
             "subject_id start_date|start_time concept|source_concept|source_value",
             subject_id=subject,
             visit_id=visit,
+            detail_id=detail,
             concept=_integer(f"{stem}_concept_id"),
             source_concept=_integer(f"{stem}_source_concept_id"),
             source_value=_text(f"{stem}_source_value"),
             type=_integer(f"{stem}_type_concept_id"),
             **_when("start", when),
+            **({"stop": Column("time", (f"{ending}_date", f"{ending}_datetime"))} if ending != when else {}),
             **(results if table in ("measurement", "observation") else {}),
         )
     return tables
@@ -128,14 +147,45 @@ _VOCABULARY = {
 }
 
 
-def look_up(vocabulary: Tables, table: str, ids: pd.Index, notation: Notation) -> pd.DataFrame:
-    """The rows of a vocabulary table for some ids. The others pass through memory a batch at a time."""
+def _rows(vocabulary: Tables, table: str, wanted: pc.Expression, notation: Notation) -> pd.DataFrame:
+    """Some rows of a vocabulary table. The others pass through memory a batch at a time."""
     key, *_ = columns = _VOCABULARY[table]
     schema = _schema(table, key if table in ("concept", "care_site") else " ".join([*columns][:3]), **columns)
-    wanted = pa.array(ids, pa.int64())
-    batches = read(vocabulary.get(table, ()) if len(ids) else (), schema, notation)
-    kept = pa.concat_tables([schema.empty(), *(batch.filter(pc.is_in(batch[key], wanted)) for batch in batches)])
+    batches = read(vocabulary.get(table, ()), schema, notation)
+    kept = pa.concat_tables([schema.empty(), *(batch.filter(wanted) for batch in batches)])
     return kept.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+
+
+def look_up(vocabulary: Tables, table: str, ids: pd.Index, notation: Notation) -> pd.DataFrame:
+    """The rows of a vocabulary table whose first column is one of `ids`."""
+    wanted = pc.field(next(iter(_VOCABULARY[table]))).isin(pa.array(ids, pa.int64()))
+    return _rows(vocabulary if len(ids) else {}, table, wanted, notation)
+
+
+def meanings(vocabulary: Tables, inpatient: Sequence[str], notation: Notation) -> Mapping[str, Iterable[object]]:
+    """The concepts that have each role: the well-known ones, their descendants, and those whose names say so."""
+    listed = [int(name) for name in inpatient if re.fullmatch(r"-?\d{1,18}", name)]
+    roots = {"inpatient": [*listed, *(INPATIENT_CARE if 9201 in listed else ())], **ROLES}
+    ancestors = pc.field("ancestor_concept_id").isin([concept for ids in roots.values() for concept in ids])
+    pairs = _rows(vocabulary, "concept_ancestor", ancestors, notation).dropna()
+    found = {
+        role: {*ids, *pairs.descendant_concept_id[pairs.ancestor_concept_id.isin(ids)]} for role, ids in roots.items()
+    }
+
+    def having(column: str, pattern: str) -> pc.Expression:
+        return pc.match_substring_regex(pc.field(column), pattern)
+
+    said = {
+        "billing": having("vocabulary_id", VOCABULARIES)
+        | having("concept_name", r"(?i)\bdrg\b|diagnosis.related group"),
+        "died": having("concept_name", r"(?i)^(patient |discharged:? )?(died|expired|deceased|dead|death)\b"),
+        "hospice": having("concept_name", "(?i)hospice"),
+    }
+    concepts = pa.table(_rows(vocabulary, "concept", reduce(operator.or_, said.values()), notation))
+    return found | {
+        role: found[role] | {*concepts.filter(rule)["concept_id"].drop_null().to_pylist()}
+        for role, rule in said.items()
+    }
 
 
 def is_synthetic(vocabulary: Tables, notation: Notation) -> bool:
@@ -185,4 +235,5 @@ READER = Reader(
     links,
     inpatient=("9201", "262", "8717"),
     icu=("32037", "581379"),
+    meanings=meanings,
 )

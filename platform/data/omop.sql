@@ -1,8 +1,11 @@
 -- One shard's OMOP tables, in the shape that events.sql takes.
 
--- The date is the required column. A time that is far from it is a placeholder, such as 1900-01-01.
+-- The date is the required column, and nothing happens before it. A time on the next day is on another clock, such as
+-- UTC; one further off is a placeholder, such as 1900-01-01.
 CREATE MACRO moment(time, date) AS
-    CASE WHEN abs(time::DATE - date::DATE) > 1 THEN date ELSE coalesce(time, date) END;
+    CASE WHEN time::DATE - date::DATE NOT IN (0, 1) THEN date ELSE coalesce(time, date) END;
+-- For a death, whose day decides a label.
+CREATE MACRO on_its_date(time, date) AS CASE WHEN time::DATE <> date::DATE THEN date ELSE coalesce(time, date) END;
 
 CREATE MACRO trait(concept, source_value) AS coalesce(
     CASE concept
@@ -11,6 +14,9 @@ CREATE MACRO trait(concept, source_value) AS coalesce(
         WHEN 8657 THEN 'American Indian or Alaska Native' WHEN 8557 THEN 'Native Hawaiian or Other Pacific Islander'
         WHEN 38003563 THEN 'Hispanic or Latino' WHEN 38003564 THEN 'Not Hispanic or Latino'
     END, source_value, nullif(concept, 0)::VARCHAR);
+
+CREATE TABLE concepts AS SELECT role, name::BIGINT AS id FROM meanings;
+CREATE MACRO means(concept, wanted) AS coalesce(concept IN (SELECT id FROM concepts WHERE role = wanted), false);
 
 CREATE TABLE listed AS
 SELECT subject_id,
@@ -27,41 +33,80 @@ FROM person;
 
 CREATE TABLE people AS SELECT * EXCLUDE (repeated) FROM listed WHERE NOT repeated;
 
-CREATE VIEW visits AS
+CREATE TABLE visits AS
 SELECT subject_id, visit_id, coalesce(concept, 0)::VARCHAR AS name,
-       moment(start_time, start_date) AS start,
-       CASE WHEN type IS DISTINCT FROM 32220 THEN moment(end_time, end_date) END AS stop,  -- 32220: still a patient
-       matches(name, 'inpatient') AS inpatient,
-       name IN ('9203', '8870') AS emergency,
-       coalesce(destination = 4216643 OR lower(destination_text) IN ('died', 'expired', 'deceased'), false) AS died
+       moment(start_time, start_date) AS start, least(start, start_date)::DATE AS first_day,
+       CASE WHEN type IS DISTINCT FROM 32220 AND destination_concept IS DISTINCT FROM 32220  -- still a patient
+            THEN moment(end_time, end_date) END AS stop,
+       matches(name, 'inpatient') OR means(concept, 'inpatient') AS inpatient,
+       means(concept, 'emergency') AS emergency,
+       coalesce(means(destination_concept, 'died') OR matches(destination_concept::VARCHAR, 'died')
+                OR matches(destination_text, 'died') OR matches(destination_text, 'says_died'), false) AS died,
+       CASE WHEN NOT (means(destination_concept, 'hospice') OR coalesce(destination_text ILIKE '%hospice%', false))
+            THEN coalesce(nullif(destination_concept, 0)::VARCHAR, destination_text) END AS destination
 FROM visit_occurrence;
 
 CREATE VIEW deaths AS
-SELECT subject_id, moment(start_time, start_date) AS time, 'death' AS source FROM death
-UNION ALL SELECT subject_id, stop, NULL FROM visits WHERE died AND stop::DATE >= start::DATE;
+SELECT subject_id, on_its_date(start_time, start_date) AS time, 'death' AS source, NULL::DATE AS admitted FROM death
+UNION ALL SELECT subject_id, on_its_date(death_time, death_date), NULL, NULL FROM person
+          WHERE coalesce(death_time, death_date) IS NOT NULL
+UNION ALL SELECT subject_id, stop, NULL, start::DATE FROM visits WHERE died AND stop::DATE >= start::DATE;
 
-CREATE VIEW care AS
-SELECT subject_id, moment(start_time, start_date) AS start, moment(end_time, end_date) AS stop,
+CREATE TABLE details AS
+SELECT subject_id, detail_id, moment(start_time, start_date) AS start, moment(end_time, end_date) AS stop,
        concept::VARCHAR AS name, care_site_id, source_value
 FROM visit_detail;
 
-CREATE VIEW records AS
-SELECT source, subject_id, moment(start_time, start_date) AS time, false AS static, NULL::TIMESTAMP AS stop, visit_id,
-       domain || '//' || coalesce(
+-- Some exports give intensive care a visit of its own.
+CREATE VIEW care AS
+SELECT * EXCLUDE (detail_id) FROM details
+UNION ALL BY NAME SELECT subject_id, start, stop, name FROM visits WHERE inpatient AND name NOT IN ('9201', '262', '8717');
+
+CREATE VIEW periods AS SELECT subject_id, start_date AS start, end_date AS stop FROM observation_period;
+
+-- Source values that look like billing codes. Each distinct one is matched once.
+CREATE TABLE shapes AS
+FROM (SELECT source_value, matches(source_value, 'billed_always') AS always,
+             matches(source_value, 'billed_without_number') AS without_number,
+             matches(source_value, 'billed_finding') AS finding, matches(source_value, 'billed_bare_finding') AS bare_finding,
+             matches(source_value, 'back_dated') AS back_dated
+      FROM (SELECT DISTINCT source_value FROM clinical WHERE domain NOT IN ('CONDITION', 'PROCEDURE')))
+WHERE always OR without_number OR finding OR bare_finding OR back_dated;
+
+CREATE VIEW coded AS
+SELECT *, domain || '//' || coalesce(
            (CASE WHEN getvariable('codes') = 'source' THEN coalesce(nullif(source_concept, 0), nullif(concept, 0))
                  ELSE coalesce(nullif(concept, 0), nullif(source_concept, 0)) END)::VARCHAR,
            'SOURCE//' || source_value) AS code,
-       value, low, high,
        coalesce(nullif(value_as_concept_id, 0)::VARCHAR, nullif(value_as_string, 'NA'),
-                nullif(value_source_value, 'NA')) AS text,
-       NOT coalesce(list_contains(getvariable('timely_types'), type), false) AND (
-           domain IN ('CONDITION', 'PROCEDURE')
-           -- The type concepts of claims, bills, discharge records and death certificates; then the retired ones.
-           OR coalesce(type IN (32810, 32811, 32812, 32814, 32815, 32816, 32821, 32823, 32824, 32844, 32845, 32846, 32852,
-                                32853, 32854, 32855, 32859, 32860, 32861, 32866, 32869, 32871, 32872, 32873, 32875, 32881,
-                                32886, 32019, 38000175, 38000179)
-                       OR type BETWEEN 38000183 AND 38000244 OR type BETWEEN 38000248 AND 38000274, false)) AS billing
-FROM clinical
+                nullif(value_source_value, 'NA')) AS text
+FROM clinical LEFT JOIN shapes USING (source_value)
+LEFT JOIN (SELECT subject_id, detail_id, min(start) AS since FROM details WHERE detail_id <> 0 GROUP BY ALL)
+USING (subject_id, detail_id);
+
+CREATE MACRO named(code, source_value, pattern) AS
+    getvariable(pattern) <> '' AND (matches(code, pattern) OR matches(source_value, pattern));
+
+CREATE VIEW records AS
+SELECT source, subject_id, moment(start_time, start_date) AS time, false AS static, stop, since, visit_id, code,
+       value, low, high, text,
+       coalesce(nullif(unit_concept_id, 0)::VARCHAR, unit_source_value) AS unit,
+       CASE WHEN named(code, source_value, 'billing') THEN true
+            WHEN named(code, source_value, 'timely') THEN false
+            WHEN domain IN ('CONDITION', 'PROCEDURE')
+                THEN NOT coalesce(list_contains(getvariable('timely_types'), type), false)
+            WHEN means(concept, 'billing') OR means(source_concept, 'billing') OR means(value_as_concept_id, 'billing')
+                OR always OR without_number AND value IS NULL OR back_dated AND since IS NULL THEN true
+            WHEN value IS NULL AND domain IN ('MEASUREMENT', 'OBSERVATION') AND (finding OR bare_finding AND text IS NULL)
+                THEN true
+            WHEN list_contains(getvariable('timely_types'), type) THEN false
+            -- The type concepts of claims, bills, discharge records and death certificates; then the retired ones.
+            ELSE coalesce(type IN (32810, 32811, 32812, 32814, 32815, 32816, 32821, 32823, 32824, 32844, 32845, 32846, 32852,
+                                   32853, 32854, 32855, 32859, 32860, 32861, 32866, 32869, 32871, 32872, 32873, 32875, 32881,
+                                   32886, 32019, 38000175, 38000179)
+                          OR type BETWEEN 38000183 AND 38000244 OR type BETWEEN 38000248 AND 38000274, false)
+       END AS billing
+FROM coded
 UNION ALL BY NAME
 SELECT subject_id, true AS static, false AS billing,
        unnest(list_filter(['GENDER//' || sex, 'RACE//' || race, 'ETHNICITY//' || ethnicity],
@@ -74,5 +119,5 @@ UNION ALL
 SELECT source, CASE WHEN subject_id NOT IN (SELECT subject_id FROM people) THEN 'no such person'
                     WHEN start IS NULL THEN 'no date' END
 FROM (SELECT 'visit_occurrence' AS source, subject_id, start FROM visits
-      UNION ALL SELECT 'visit_detail', subject_id, start FROM care
-      UNION ALL SELECT 'observation_period', subject_id, start_date FROM observation_period);
+      UNION ALL SELECT 'visit_detail', subject_id, start FROM details
+      UNION ALL SELECT 'observation_period', subject_id, start FROM periods);

@@ -2,18 +2,14 @@
 
 import pandas as pd
 
-from .labels import DAY, Labelled, Outcome, at_admission, day, end_of_day
+from .labels import DAY, Labelled, Outcome, at_admission, day, died, end_of_day
 
 LONG = 7 * DAY
 READMISSION_WINDOW = 30 * DAY
 
 
-def _died(stays: pd.DataFrame) -> pd.Series:
-    return day(stays.death).between(day(stays.admission), day(stays.discharge))
-
-
 def _mortality(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
-    return at_admission(stays, _died(stays), {})
+    return at_admission(stays, died(stays), {})
 
 
 def _long_stay(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
@@ -33,9 +29,10 @@ def _no_icu(stays: pd.DataFrame) -> str | None:
 
 def _readmission(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
     gap = day(stays.next_admission) - day(stays.discharge)
-    left_out = {"died in the stay": _died(stays), "next stay starts on the discharge date": gap < DAY}
+    left_out = {"died in the stay": died(stays), "next stay starts on the discharge date": gap < DAY}
     if end is not None:
         left_out["discharged within 30 days of the end of the data"] = end - day(stays.discharge) <= READMISSION_WINDOW
+    left_out["observation ends within 30 days of discharge"] = stays.lapse - day(stays.discharge) < READMISSION_WINDOW
     at = end_of_day(stays.discharge)
     return Labelled(stays.subject_id, at, gap <= READMISSION_WINDOW, at + READMISSION_WINDOW, left_out)
 
@@ -44,6 +41,7 @@ MORTALITY = Outcome(
     "Hospital mortality",
     "death from the admission date to the discharge date, predicted at the end of the admission day.",
     _mortality,
+    needs_deaths=True,
 )
 LONG_STAY = Outcome(
     "Long stay", "discharge 7 or more days after admission, predicted at the end of the admission day.", _long_stay
@@ -52,8 +50,9 @@ READMISSION = Outcome(
     "30-day readmission",
     "a new stay 1 to 30 days after discharge, predicted at the end of the discharge day. Stays that ended in death or "
     "were followed by another on the same day are left out, as are discharges within 30 days of the end of the data "
-    "where that is known.",
+    "or of the patient's observation period, where those are known.",
     _readmission,
+    needs_deaths=True,
 )
 ICU = Outcome(
     "ICU admission",

@@ -1,32 +1,65 @@
 """What an export suggests for a study: which visits are admissions, which units are ICUs, and which years to use."""
 
+import re
+from collections.abc import Sequence
+
 import pandas as pd
 
 from ..store import Artifact
+from .events import read_events
 from .sql import connect
-from .stays import NOT_ADMISSIONS, misses_admissions
+from .visits import misses_admissions, nameable
 from .years import Span, Years
 
 ICU = r"(?i)icu\b|\bccu\b|\bitu\b|intensive|critical care|coronary care"
 MOSTLY = 0.8
 
 
-def visit_kinds(counts: pd.DataFrame) -> pd.DataFrame:
+def visit_kinds(counts: pd.DataFrame, min_cell: int) -> pd.DataFrame:
     """By name, with `chosen` for those to count as admissions: the default ones, and more if they miss most."""
-    kinds = counts.groupby(["name", "inpatient"], as_index=False)[["visits", "overnight"]].sum()
+    kinds = counts.groupby(["name", "inpatient", "may_be_stay"], as_index=False)[
+        ["visits", "overnight", "patients"]
+    ].sum()
     kinds["share"] = kinds.overnight / kinds.visits
-    likely = (kinds.share >= MOSTLY) & ~kinds.name.isin(NOT_ADMISSIONS)
+    likely = (kinds.share >= MOSTLY) & kinds.may_be_stay
     kinds["chosen"] = kinds.inpatient | (likely & misses_admissions(counts))
-    return kinds.sort_values(["overnight", "visits"], ascending=False)
+    return kinds[nameable(kinds.name, kinds.patients, min_cell)].sort_values(["overnight", "visits"], ascending=False)
+
+
+def survey_icu_codes(events: Artifact, shard: int) -> pd.DataFrame:
+    """The first parts of codes that look like the start of intensive care, with their `rows` and `patients`."""
+    with connect(events=read_events(events, shard, ["subject_id", "code"])) as database:
+        query = """SELECT split_part(code, '//', 1) AS value, count(*) AS rows, count(DISTINCT subject_id) AS patients
+                   FROM events WHERE regexp_matches(value, '(?i)icu.*(?:adm|start|in$)|intensive') GROUP BY ALL"""
+        return database.sql(query).to_arrow_table().to_pandas()
 
 
 def survey_care(events: Artifact, shard: int) -> pd.DataFrame:
-    """Source values can hold ids, so only those that name an ICU are kept."""
-    with connect(care=events.shard(shard, "care.parquet").read_table(), icu=ICU) as database:
-        query = """SELECT name, care_site_id::VARCHAR AS care_site_id,
-                          CASE WHEN matches(source_value, 'icu') THEN source_value END AS source, count(*) AS rows
-                   FROM care GROUP BY ALL"""
+    """Source values can hold ids, so only those that name an ICU are kept, with the `word` that does."""
+    with connect(
+        care=events.shard(shard, "care.parquet").read_table(), icu=ICU, word=f"[A-Za-z]*(?:{ICU})"
+    ) as database:
+        query = """
+            SELECT * EXCLUDE (subject_id), count(*) AS rows FROM (
+                SELECT *, count(DISTINCT subject_id) OVER (PARTITION BY source) AS source_patients,
+                       count(DISTINCT subject_id) OVER (PARTITION BY word) AS word_patients
+                FROM (SELECT subject_id, name, care_site_id::VARCHAR AS care_site_id,
+                             CASE WHEN matches(source_value, 'icu') THEN source_value END AS source,
+                             regexp_extract(source, getvariable('word')) AS word
+                      FROM care))
+            GROUP BY ALL"""
         return database.sql(query).to_arrow_table().to_pandas()
+
+
+def common_sources(surveys: Sequence[pd.DataFrame], min_cell: int) -> pd.DataFrame:
+    """The shards' surveys as one. A source value that few patients have gives way to its word, as `*MICU*`, or goes."""
+    care = pd.concat(surveys, ignore_index=True).astype({"source": "str", "word": "str"})
+
+    def common(column: str) -> pd.Series:
+        patients = pd.concat(part.groupby(column)[f"{column}_patients"].first() for part in surveys)
+        return care[column].map(patients.groupby(level=0).sum()) >= min_cell
+
+    return care.assign(source=care.source.where(common("source"), ("*" + care.word + "*").where(common("word"))))
 
 
 def icu_candidates(care: pd.DataFrame, concepts: pd.Series, sites: pd.Series, usual: tuple[str, ...]) -> pd.DataFrame:
@@ -55,6 +88,24 @@ def icu_candidates(care: pd.DataFrame, concepts: pd.Series, sites: pd.Series, us
         for kind, column, label, rows, chosen in kinds
     ]
     return pd.concat(parts).sort_values("rows", ascending=False, kind="stable")
+
+
+def horizon_for(name: str, rows: pd.DataFrame, last_year: int) -> int:
+    """A first guess at the days until a label is known: what its name says, as `readmission_30d` does, or else the
+    longest usual one that leaves most rows of the ID years to learn from. Too long a guess costs rows; too short leaks.
+    """
+    if stated := re.search(r"(?i)(?<![\d.])(\d{1,3})[ _-]?(d|days?|w|weeks?|mo|months?|y|yr|years?)(?![a-z])", name):
+        return int(stated[1]) * {"d": 1, "w": 7, "m": 31, "y": 365}[stated[2][0].lower()]
+    times = rows.prediction_time[rows.year <= last_year]
+    to_spare = (last_year - rows.year[times.index] + 1) * 365 - times.dt.day_of_year
+    return next((days for days in (365, 180, 90) if (to_spare >= days).mean() >= 2 / 3), 30)
+
+
+def longer_years(by_year: pd.Series, years: Years) -> list[Years]:
+    """The same with ID years that hold three quarters, nine tenths and nearly all of the rows."""
+    share, last = by_year.cumsum() / by_year.sum(), int(by_year.index[-1])
+    ends = dict.fromkeys(min(int(share.index[share >= least][0]), last - 1) for least in (0.75, 0.9, 1))
+    return [Years(Span(years.id.first, end), (Span(end + 1, last),)) for end in ends if end > years.id.last]
 
 
 def year_groups(by_year: pd.Series) -> Years | None:

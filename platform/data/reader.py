@@ -1,13 +1,16 @@
 """What a reader of one source format provides, and the export that it finds."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from .files import File, Schema
 from .settings import DataSettings, Notation
+
+NOTHING = r"^\b\B"  # a regular expression that matches no text
+SAYS_DIED = "(?i)(^|[^a-z])(died|expired|deceased|dead|death|verstorben)([^a-z]|$)"
 
 Tables = Mapping[str, tuple[File, ...]]
 
@@ -35,11 +38,14 @@ class Reader:
     sign: str  # the patient table by which its exports are known
     find: Callable[[list[File]], tuple[Tables, Tables]]  # patient tables, vocabulary tables
     schemas: Callable[[DataSettings], Mapping[str, Schema]]  # each has a `subject_id`
-    # SQL that turns those tables into people, deaths, visits, care, records and ledger; see events.sql.
+    # SQL that turns those tables, and `meanings`, into the ones that events.sql lists.
     script: Callable[[DataSettings], str]
     links: Callable[[Tables, pd.Index, Notation], Links]
     inpatient: tuple[str, ...]
     icu: tuple[str, ...]
+    # From the vocabulary and the names of stays: the names that have each role in the SQL, such as `billing`.
+    meanings: Callable[[Tables, Sequence[str], Notation], Mapping[str, Iterable[object]]] = lambda *_: {}
+    icu_in_events: bool = False  # whether the SQL needs to know what marks intensive care
 
 
 @dataclass(frozen=True)
@@ -47,10 +53,14 @@ class Export:
     reader: Reader
     tables: Tables
     vocabulary: Tables
-    unread: tuple[str, ...] = ()  # always empty: a file that looks like part of a table is read, or stops the run
 
 
 def code_pattern(names: Iterable[str]) -> str:
-    """A regular expression for these codes, and for every code that continues one of them with `//`."""
-    choices = "|".join(re.sub(r"[^\w/ ]", lambda m: f"\\x{{{ord(m[0]):x}}}", name.removesuffix("//")) for name in names)
-    return f"^({choices})(//|$)" if choices else "^\\b\\B"
+    """A regular expression for these codes, and for every code that continues one with `//`. `/` and `//` match."""
+    choices = "|".join(re.sub("/+", "/+", escaped(name.removesuffix("//"))) for name in names)
+    return f"^(?:{choices})(?://|$)" if choices else NOTHING
+
+
+def escaped(text: str) -> str:
+    """The text as RE2 matches it literally."""
+    return re.sub(r"[^\w/ ]", lambda match: f"\\x{{{ord(match[0]):x}}}", text)

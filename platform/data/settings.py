@@ -1,18 +1,22 @@
 """The study file's settings for data, cohort and features."""
 
-import re
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..capacity import Count
+from .billing import CHARTED, MEDS_CODES
 
 MAX_EVENTS_A_PATIENT = 10_000_000
 MAX_CONTEXT = 50_000
 MAX_NODES = 1_000_000
-READING = ("availability", "codes", "timely_types", "meds")  # the data settings that belong to a model, not to files
+LONGEST_STAY = 365  # days; a longer visit has a stray date
+# The data settings that belong to a model, not to files.
+READING = ("availability", "codes", "billing", "timely", "timely_types", "meds")
 
 
 def listed(value: object) -> object:
@@ -20,6 +24,23 @@ def listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _pattern(text: str) -> str:
+    try:
+        pc.match_substring_regex([""], text)  # RE2, as DuckDB will read it
+    except pa.ArrowInvalid as error:
+        raise ValueError(str(error)) from None
+    return text
+
+
+def _zone(name: str) -> str:
+    try:
+        pc.local_timestamp(pa.scalar(0, pa.timestamp("s", name)))
+    except pa.ArrowInvalid:
+        raise ValueError("write a zone of the IANA database, such as America/New_York") from None
+    return name
+
+
+Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(listed)]
 Concepts = Annotated[tuple[int, ...], BeforeValidator(listed)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
@@ -30,6 +51,7 @@ class Notation:
 
     date_format: tuple[str, ...] = ()
     decimal: str = "."
+    timezone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,18 +59,10 @@ class MedsCodes:
     """What marks things in MEDS data. A name matches that code, and every code that continues it with `//`."""
 
     discharge: Texts = ("HOSPITAL_DISCHARGE",)
-    emergency: Texts = ("ED_REGISTRATION", "Visit/ER")
-    # Regular expressions, unlike the two above.
-    billing: Texts = ("(?i)(^|/)(ICD|CPT|HCPCS|(MS-?|APR-?)?DRG)([-_]?(4|9|10|11)[-_]?[A-Z]*)?/",)
+    emergency: Texts = ("ED_REGISTRATION", "Visit/ER", "Visit/9203", "Visit/Emergency Room Visit")
+    billing: Patterns = MEDS_CODES
     race_column: str | None = None
     ethnicity_column: str | None = None
-
-    def __post_init__(self) -> None:
-        for pattern in self.billing:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"billing {pattern!r} is no regular expression: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -58,10 +72,14 @@ class DataSettings:
     year_offsets: str | None = None
     availability: Literal["safe", "recorded"] = "safe"
     codes: Literal["standard", "source"] = "standard"
+    billing: Patterns = ()
+    timely: Patterns = (CHARTED,)
     timely_types: Concepts = ()
+    absent: Texts = ()
     end: date | None = None
     date_format: Texts = ()
     decimal: Literal[".", ","] = "."
+    timezone: Annotated[str, AfterValidator(_zone)] | None = None
     meds: MedsCodes = field(default_factory=MedsCodes)
 
     def __post_init__(self) -> None:
@@ -73,7 +91,7 @@ class DataSettings:
 
     @property
     def notation(self) -> Notation:
-        return Notation(self.date_format, self.decimal)
+        return Notation(self.date_format, self.decimal, self.timezone)
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,7 @@ class CohortSettings:
     icu: Texts | None = None
     icu_care_sites: Concepts = ()
     icu_source_values: Texts = ()
+    died: Texts | None = None
     admissions: Literal["all", "one"] = "all"
 
 

@@ -1,25 +1,24 @@
-"""Each stay with what its outcomes need: the person's birth and death, the next admission and the first ICU care."""
+"""Each stay with what its outcomes need: the person's birth and death, the next admission, ICU care and follow-up."""
 
 from collections.abc import Sequence
 
 import pandas as pd
 import pyarrow.compute as pc
 
-from ..errors import InputError
 from ..store import Artifact
 from .events import read_events
-from .reader import code_pattern
+from .labels import DAY, died
+from .reader import NOTHING, code_pattern, escaped
 from .settings import CohortSettings
 from .sql import connect
 
-# Visits that often pass midnight and are no admission: clinic, emergency, home, long-term care, pharmacy, laboratory.
-NOT_ADMISSIONS = ("9202", "9203", "581477", "581476", "42898160", "581458", "32036", "Visit/OP", "Visit/ER")
+SURE = 1e-6  # the chance, at most, that no patient of an ordinary destination ever returns
 
 _STAYS = """
     CREATE TABLE icu AS
     SELECT subject_id, start, stop FROM care
     WHERE matches(name, 'icu') OR list_contains(getvariable('sites'), care_site_id)
-        OR list_contains(getvariable('sources'), source_value)
+        OR matches(source_value, 'sources')
     UNION ALL
     SELECT subject_id, time, stop FROM events WHERE time IS NOT NULL;
 
@@ -29,7 +28,8 @@ _STAYS = """
            (SELECT min(start) FROM icu WHERE icu.subject_id = s.subject_id AND start <= settled(discharge)
                 -- Without an end, care that began earlier on the admission day is taken to last into the stay.
                 AND CASE WHEN stop IS NULL THEN start::DATE >= admission::DATE
-                         ELSE greatest(start, settled(stop)) >= admission END) AS icu_start
+                         ELSE greatest(start, settled(stop)) >= admission END) AS icu_start,
+           (SELECT min(day) FROM lapses WHERE lapses.subject_id = s.subject_id AND day >= admission::DATE) AS lapse
     FROM stays s JOIN persons USING (subject_id)
 """
 
@@ -38,32 +38,25 @@ def describe(events: Artifact, shard: int, icu: Sequence[str], settings: CohortS
     table = read_events(events, shard, ["subject_id", "time", "stop", "code"])
     codes = table["code"].combine_chunks()
     marked = pc.match_substring_regex(codes.dictionary, code_pattern(icu)).take(codes.indices)
+    sources = "|".join(".*".join(map(escaped, value.split("*"))) for value in settings.icu_source_values)
     with connect(
-        **{name: events.shard(shard, f"{name}.parquet").read_table() for name in ("stays", "persons", "care")},
+        **{
+            name: events.shard(shard, f"{name}.parquet").read_table() for name in ("stays", "persons", "care", "lapses")
+        },
         events=table.drop_columns("code").filter(marked),
         icu=code_pattern(icu),
         sites=settings.icu_care_sites,
-        sources=settings.icu_source_values,
+        sources=f"(?s)^({sources})$" if sources else NOTHING,
     ) as database:
         return database.sql(_STAYS).to_arrow_table().to_pandas(date_as_object=False)
 
 
-def _overnight(visits: pd.DataFrame) -> pd.DataFrame:
-    return visits[~visits.name.isin(NOT_ADMISSIONS) & (visits.overnight > 0)]
-
-
-def misses_admissions(visits: pd.DataFrame) -> bool:
-    """Whether most overnight visits that could be admissions are not counted as such."""
-    overnight = _overnight(visits)
-    return bool(2 * overnight.overnight[overnight.inpatient].sum() < overnight.overnight.sum())
-
-
-def check_default_inpatient(visits: pd.DataFrame) -> None:
-    if misses_admissions(visits):
-        rows = _overnight(visits)
-        counts = rows.groupby("name").overnight.sum().nlargest(12)
-        raise InputError(
-            f"cohort.inpatient: the default finds only {rows.overnight[rows.inpatient].sum():,} of "
-            f"{rows.overnight.sum():,} overnight visits. By visit concept they are "
-            f"{', '.join(f'{name}: {n:,}' for name, n in counts.items())}. List the admissions in cohort.inpatient."
-        )
+def fatal_destinations(stays: pd.DataFrame) -> list[str]:
+    """The destinations that may mean death: some who went there are not known to have died, and none came back."""
+    stays = stays[stays.discharge <= stays.admission.max() - 365 * DAY]  # who had time to
+    by = stays.assign(died=died(stays), back=stays.next_admission.notna()).groupby("destination")
+    sent, dead, back = by.size(), by.died.sum(), by.back.sum()
+    others = (stays.next_admission.notna().sum() - back) / ((~died(stays)).sum() - (sent - dead))
+    unlikely = (1 - others) ** (sent - dead) < SURE
+    mostly_dead = (dead >= 10) & (dead >= 0.8 * sent)
+    return list(sent.index[(dead < sent) & (back == 0) & (unlikely | mostly_dead)])

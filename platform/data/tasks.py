@@ -1,5 +1,6 @@
 """The tasks that a study can name: the built-in ones, and those with a file of labels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,8 +10,9 @@ from pydantic import Field
 from ..errors import InputError
 from ..store import Place
 from . import outcomes
+from .clocks import Clock, one_of_each
 from .files import Column, Schema, read_all
-from .labels import Labelled
+from .labels import Labelled, day, end_of_day
 from .settings import Notation
 
 BUILT_IN = {
@@ -20,18 +22,21 @@ BUILT_IN = {
     "icu": outcomes.ICU,
 }
 
-HORIZON = 90  # days, where none is given: a shorter one would let models learn outcomes from after their years
-
 _COLUMNS = {
     "subject_id": Column("integer", ("subject_id", "person_id", "patient_id")),
     "prediction_time": Column("time"),
-    "label": Column("boolean", ("boolean_value", "label")),
 }
+_KEY = (*_COLUMNS, "label")
+POINTS = Schema(_COLUMNS, tuple((name,) for name in _COLUMNS))
+LABELS = Schema(
+    _COLUMNS | {"label": Column("boolean", ("boolean_value", "label", "value")), "label_time": Column("time")},
+    (*POINTS.required, ("label",)),
+)
 
 
 @dataclass(frozen=True)
 class Task:
-    """A built-in task, or one whose `labels` come from a MEDS label file and are known `horizon` days later."""
+    """A built-in task, or one whose `labels` come from a file and are known `horizon` days later."""
 
     name: Annotated[str, Field(min_length=1, max_length=100)]
     labels: str | None = None
@@ -45,14 +50,14 @@ class Task:
         if self.name == "all":
             raise ValueError("the attrition table uses the name 'all'; choose another")
 
-    @property
-    def days(self) -> float:
-        return HORIZON if self.horizon is None else self.horizon
 
-
-def read_points(place: Place, setting: str, notation: Notation, labelled: bool) -> pd.DataFrame:
-    columns = {name: column for name, column in _COLUMNS.items() if labelled or name != "label"}
-    table = read_all(place, setting, Schema(columns, tuple((name,) for name in columns)), notation)
+def read_points(
+    place: Place, setting: str, notation: Notation, export: Iterable[Clock], schema: Schema = POINTS
+) -> pd.DataFrame:
+    """`export` holds the clocks of the events that these times will be compared with."""
+    clocks = set(export)
+    table = read_all(place, setting, schema, notation, clocks)
+    one_of_each(clocks)
     rows = table.to_pandas(types_mapper=pd.ArrowDtype).dropna(how="all")
     for column in ("subject_id", "prediction_time"):
         if (empty := rows[column].isna()).any():
@@ -62,10 +67,15 @@ def read_points(place: Place, setting: str, notation: Notation, labelled: bool) 
     return rows.astype({"subject_id": "int64", "prediction_time": "datetime64[us]"})
 
 
-def read_labels(task: Task, notation: Notation) -> pd.DataFrame:
+def read_labels(task: Task, notation: Notation, export: Iterable[Clock] = ()) -> pd.DataFrame:
     place = Place.of(task.labels or "")
-    rows = read_points(place, f"tasks.{task.name}.labels", notation, labelled=True).astype({"label": "boolean"})
-    distinct = rows.dropna().drop_duplicates()
+    rows = read_points(place, f"tasks.{task.name}.labels", notation, export, LABELS)
+    rows = rows.astype({"label": "boolean", "label_time": "datetime64[us]"})
+    if (early := rows.label_time < day(rows.prediction_time)).any():
+        raise InputError(
+            f"{place}, column label_time, data row {early.idxmax() + 1}: it is before the prediction_time."
+        )
+    distinct = rows.dropna(subset="label").drop_duplicates(list(_KEY))
     if len(both := distinct[distinct.duplicated(["subject_id", "prediction_time"])]):
         raise InputError(
             f"{place}: subject_id {both.subject_id.iloc[0]} is both positive and negative at "
@@ -74,13 +84,34 @@ def read_labels(task: Task, notation: Notation) -> pd.DataFrame:
     return rows
 
 
-def custom(task: Task, rows: pd.DataFrame, persons: pd.DataFrame) -> Labelled:
+def needs_horizon(task: Task, rows: pd.DataFrame) -> bool:
+    return task.horizon is None and bool((rows.label_time.isna() & rows.label.notna()).any())
+
+
+def require_horizon(task: Task, rows: pd.DataFrame) -> None:
+    if needs_horizon(task, rows):
+        raise InputError(
+            f"tasks.{task.name}.horizon: missing. Give the days from a prediction until its outcome is known, or a "
+            "label_time in every row of the file. Without them, a model could learn outcomes from after its years."
+        )
+
+
+def custom(task: Task, rows: pd.DataFrame, persons: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
+    """`rows` have passed `require_horizon`."""
+    horizon = pd.Timedelta(days=task.horizon or 0).as_unit("us")
+    known = rows.label_time.fillna(rows.prediction_time + horizon).clip(lower=rows.prediction_time)
     person = persons.reindex(rows.subject_id).set_axis(rows.index)
+    death = person.death.mask(person.death == day(person.death), end_of_day(person.death))
     left_out = {
         "no label": rows.label.isna(),
-        "a second row for one patient and time": rows.duplicated(),
+        "a second row for one patient and time": rows.duplicated(list(_KEY)),
         "no such patient in the data": ~rows.subject_id.isin(persons.index),
         "before birth": rows.prediction_time < person.birth,
+        "after death": rows.prediction_time > death,
     }
-    known = rows.prediction_time + pd.Timedelta(days=task.days).as_unit("us")
+    if end is not None:
+        # One wait for all rows: positives are often known sooner, and keeping them alone would raise the prevalence.
+        waits = (known - rows.prediction_time)[(day(known) > end) & (day(rows.prediction_time) <= end)]
+        wait = max(horizon, waits.max()) if len(waits) else horizon
+        left_out["its outcome falls after the end of the data"] = day(rows.prediction_time + wait) > end
     return Labelled(rows.subject_id, rows.prediction_time, rows.label.fillna(False).astype(bool), known, left_out)

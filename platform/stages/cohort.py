@@ -1,19 +1,17 @@
 """The cohort stage: each task's rows, and which tasks can be fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
-from ..data import stays, tasks
+from ..data import ending, stays, tasks
 from ..data.calendar import SHIFTED, Calendar, look_shifted
-from ..data.cohort import MIN_CLASS, Cohort, enough_patients, learnable, why_not_fitted
+from ..data.cohort import Cohort, culprit, enough_patients, learnable, why_not_fitted
 from ..data.events import read_persons
 from ..data.files import list_files
-from ..data.labels import DAY, day
 from ..errors import InputError
 from ..eval.tables import to_csv
 from ..store import Artifact, Place
-from ..study import Study
 from .events import Source
 from .run import Run
 
@@ -24,47 +22,63 @@ class Rows:
     tasks: dict[str, pd.DataFrame]  # those that can be fitted, each sorted by patient and prediction time
     calendar: Calendar
     training_patients: pd.Series  # of the ID years
+    skipped: dict[str, str] = field(default_factory=dict)  # the tasks that cannot be fitted, each with its reason
 
 
 def build_cohort(run: Run, source: Source) -> Rows:
     study = run.study
     out = run.store.artifact(
         "cohort",
-        1,
+        2,
         events=source.events,
         files={key: list_files(Place.of(path), key) for key, path in study.side_files.items()},
-        tasks=[(task.name, task.days) for task in study.tasks],
+        tasks=[(task.name, task.horizon) for task in study.tasks],
         settings=[study.cohort, study.years, study.data.end, study.seed],
     )
     if run.missing(out):
         _write(run, source, out)
     run.results |= {"cohort.parquet": out, "attrition.csv": out}
 
-    rows, fitted = (out / "cohort.parquet").read_frame(), {}
+    rows, attrition = ((out / f"{name}.parquet").read_frame() for name in ("cohort", "attrition"))
+    fitted, skipped = {}, {}
     if look_shifted(rows.year):
         run.note(SHIFTED)
     for task in study.tasks:
         own = rows[rows.task == task.name].reset_index(drop=True)
         if task.labels:
-            _account_for_labels(run, task, (out / "attrition.parquet").read_frame())
-        if reason := out.facts["reasons"].get(task.name) or why_not_fitted(own, study.years.id):
+            _account_for_labels(run, task, attrition)
+        if reason := why_not_fitted(own, study.years.id):
+            reason = ", since ".join(filter(None, [reason, culprit(attrition, task.name, not task.labels)]))
+        if reason := out.facts["reasons"].get(task.name) or reason:
+            skipped[task.name] = reason
             run.note(f"The task {task.name} is skipped: {reason}.")
         else:
             fitted[task.name] = own
             run.terminal.say(f"  {task.name}: {len(own):,} rows, {own.label.mean():.1%} positive")
-    test = {name: own[own.split == "test"] for name, own in fitted.items()}
-    if thin := [
-        f"{name} in {group}"
-        for name, own in test.items()
-        for group in study.years.groups
-        if not enough_patients(*own.loc[group.holds(own.year), ["label", "subject_id"]].to_numpy().T)
-    ]:
-        run.note(
-            f"Too few to measure (under {MIN_CLASS} test patients with or without the outcome): {', '.join(thin)}."
-        )
+    _note_thin_groups(run, fitted)
     training = rows.subject_id[learnable(rows, study.years.id, "train") & rows.task.isin(fitted)]
     offsets = (out / "offsets.parquet").read_frame().set_index("subject_id") if study.data.year_offsets else None
-    return Rows(out, fitted, Calendar(offsets), training.drop_duplicates().sort_values(ignore_index=True))
+    return Rows(out, fitted, Calendar(offsets), training.drop_duplicates().sort_values(ignore_index=True), skipped)
+
+
+def _note_thin_groups(run: Run, fitted: dict[str, pd.DataFrame]) -> None:
+    least, thin = run.study.report.min_class, []
+    for name, own in fitted.items():
+        for group in run.study.years.groups:
+            test = own[(own.split == "test") & group.holds(own.year)]
+            if not enough_patients(test.label.to_numpy(), test.subject_id.to_numpy(), least):
+                thin.append(f"{name} in {group}")
+    if thin:
+        run.note(f"Too few to measure (under {least} test patients with or without the outcome): {', '.join(thin)}.")
+
+
+def why_deaths_are_unsure(rows: Rows) -> str | None:
+    if fatal := rows.artifact.facts["fatal"]:
+        return (
+            f"nobody who was discharged to {', '.join(fatal)} ever came back, yet not all are known to have died. "
+            "If a destination means death, list it in cohort.died; if none does, set cohort.died: []"
+        )
+    return None
 
 
 def check_years(run: Run, rows: Rows) -> None:
@@ -79,8 +93,6 @@ def _account_for_labels(run: Run, task: tasks.Task, attrition: pd.DataFrame) -> 
     own = attrition[attrition.task == task.name]
     if removed := [f"{row.removed:,} {row.rule}" for row in own.itertuples() if row.removed]:
         run.terminal.say(f"  {task.name}: of {own.left.max():,} labels, left out: {'; '.join(removed)}", "yellow")
-    if task.horizon is None:
-        run.note(f"The task {task.name} has no horizon, so its outcomes are taken to be known after {task.days} days.")
 
 
 def _write(run: Run, source: Source, out: Artifact) -> None:
@@ -89,23 +101,31 @@ def _write(run: Run, source: Source, out: Artifact) -> None:
     if study.data.year_offsets:
         calendar = Calendar.read(Place.of(study.data.year_offsets), persons, notation)
     cohort = Cohort(persons, calendar, study.years, study.seed)
-    labelled = {t.name: tasks.custom(t, tasks.read_labels(t, notation), persons) for t in study.tasks if t.labels}
-    reasons = {
-        name: "none of its labels is of a patient in the data"
-        for name, rows in labelled.items()
-        if not rows.subject_id.isin(persons.index).any()
-    }
+    stated, shifted = study.data.end and pd.Timestamp(study.data.end), bool(study.data.year_offsets)
+    labelled, reasons, fatal = {}, {}, []
+
+    if custom := [task for task in study.tasks if task.labels]:
+        seen = persons.last_seen.dropna()
+        end = stated or (None if shifted or look_shifted(seen.dt.year) else ending.end_of_records(seen))
+        _say_end(run, "records", end)
+        for task in custom:
+            labelled[task.name] = tasks.custom(task, tasks.read_labels(task, notation, source.clocks), persons, end)
+            if not labelled[task.name].subject_id.isin(persons.index).any():
+                reasons[task.name] = "none of its labels is of a patient in the data"
 
     if built_in := {task.name: tasks.BUILT_IN[task.name] for task in study.tasks if not task.labels}:
         found = _stays(run, source)
-        eligible = cohort.eligible(found, study.cohort.admissions)
-        end = _end_of_data(study, found)
-        if pd.notna(end):
-            run.terminal.say(f"  the data ends on {end:%Y-%m-%d} (data.end)")
+        last = None if shifted else ending.end_of_stays(found)
+        end = stated or last
+        _say_end(run, "stays", end)
+        found["too_late"] = ending.too_late(found, end)
+        eligible = cohort.eligible(found, study.cohort.admissions, last and max(last, stated or last))
         for name, outcome in built_in.items():
             labelled[name] = outcome.label(eligible, end)
             if reason := "no visit matches cohort.inpatient" if found.empty else outcome.why_not(found):
                 reasons[name] = reason
+        if study.cohort.died is None and any(outcome.needs_deaths for outcome in built_in.values()):
+            fatal = stays.fatal_destinations(eligible)
 
     rows = pd.concat([cohort.rows(task.name, labelled[task.name]) for task in study.tasks], ignore_index=True)
     years = pd.concat(cohort.years_found)
@@ -119,7 +139,7 @@ def _write(run: Run, source: Source, out: Artifact) -> None:
     (out / "attrition.csv").write_bytes(to_csv(cohort.attrition_table()))
     if calendar.offsets is not None:
         (out / "offsets.parquet").write_table(calendar.offsets.reset_index())
-    out.commit(reasons=reasons)
+    out.commit(reasons=reasons, fatal=fatal)
 
 
 def _stays(run: Run, source: Source) -> pd.DataFrame:
@@ -129,9 +149,6 @@ def _stays(run: Run, source: Source) -> pd.DataFrame:
     return pd.concat(run.map_shards("stays", stays.describe, jobs), ignore_index=True)
 
 
-def _end_of_data(study: Study, found: pd.DataFrame) -> pd.Timestamp | None:
-    if study.data.end:
-        return pd.Timestamp(study.data.end)
-    # One mistyped discharge, far past the last admission, must not pass for the end.
-    plausible = found.discharge[found.discharge <= found.admission.max() + 90 * DAY]
-    return None if study.data.year_offsets else day(plausible).max()
+def _say_end(run: Run, what: str, end: pd.Timestamp | None) -> None:
+    if end is not None:
+        run.terminal.say(f"  the {what} end on {end:%Y-%m-%d} (data.end)")

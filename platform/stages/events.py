@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ..data import events, omop, stays
+from ..data import events, omop, visits
+from ..data.clocks import Clock, one_of_each
 from ..data.ontology import Ontology
 from ..data.reader import Export
-from ..data.settings import DataSettings, Notation
+from ..data.settings import READING, DataSettings, Notation
 from ..errors import InputError
 from ..eval.tables import to_csv
-from ..store import Artifact
+from ..store import Artifact, digest
 from .run import Run
 
 
@@ -24,19 +25,28 @@ class Source:
     def shards(self) -> int:
         return int(self.events.facts["shards"])
 
+    @property
+    def clocks(self) -> list[Clock]:
+        return [Clock(*clock) for clock in self.events.facts["clocks"]]
+
     def table(self, name: str) -> pd.DataFrame:
         return (self.events / f"{name}.parquet").read_frame()
+
+    def share_of(self, codes: pd.Index) -> float:
+        """Of the events."""
+        uses = self.table("codes")
+        return float(uses.events[uses.code.isin(codes)].sum() / max(uses.events.sum(), 1))
 
     def labels(self) -> pd.Series:
         return (self.ontology / "labels.parquet").read_frame().set_index("code").label
 
 
 def read_source(run: Run) -> Source:
-    source = ingest(run, run.study.cohort.inpatient)
-    if run.study.cohort.inpatient is None:  # even with no built-in task: billing codes wait for the stays' discharges
-        stays.check_default_inpatient(source.table("visit_counts"))
-    if unread := source.export.unread:
-        run.note(f"Not read, although named like a table: {', '.join(unread[:5])}{', …' if len(unread) > 5 else ''}.")
+    source = ingest(run)
+    # Even with no built-in task: billing codes wait for the stays' discharges.
+    visits.check(source.table("visit_counts"), source.table("unexplained"), run.study.cohort, run.study.data)
+    if uncounted := visits.uncounted(source.table("visit_counts"), run.study.report.min_cell):
+        run.note(uncounted)
     accounting = source.table("accounting")
     rows = accounting.groupby("outcome").rows.sum()
     run.terminal.say(
@@ -50,33 +60,47 @@ def read_source(run: Run) -> Source:
     return source
 
 
-def ingest(run: Run, inpatient: tuple[str, ...] | None) -> Source:
-    export, data = run.export, run.study.data
-    inpatient = export.reader.inpatient if inpatient is None else inpatient
+def ingest(run: Run) -> Source:
+    export, data, cohort = run.export, run.study.data, run.study.cohort
+    inpatient = sorted(set(export.reader.inpatient if cohort.inpatient is None else cohort.inpatient))
+    icu = sorted(set(export.reader.icu if cohort.icu is None else cohort.icu)) if export.reader.icu_in_events else []
+    meanings = run.store.artifact("meanings", 1, files=export.vocabulary, inpatient=inpatient)
+    if run.missing(meanings):
+        run.map_shards("vocabulary's meanings", _write_meanings, [(meanings, export, inpatient, data.notation)])
+    marks = events.Marks(inpatient, icu, sorted(set(cohort.died or ())), meanings)
     out = run.store.artifact(
         "events",
-        3,
+        4,
         files=export.tables,
-        inpatient=sorted(set(inpatient)),
-        settings=[data.availability, data.codes, sorted(data.timely_types), data.notation, data.meds],
+        marks=[marks.inpatient, marks.icu, marks.died, meanings.facts["digest"]],
+        settings=[data.notation, *(getattr(data, key) for key in READING)],
     )
     if run.missing(out):
-        _shard(run, export, data, inpatient, out)
+        _shard(run, export, data, marks, out)
     ontology = run.store.artifact("ontology", 2, events=out, files=export.vocabulary)
     if run.missing(ontology):
         run.map_shards("ontology", _write_ontology, [(ontology, out, export, data.notation)])
     return Source(export, out, ontology)
 
 
-def _shard(run: Run, export: Export, data: DataSettings, inpatient: tuple[str, ...], out: Artifact) -> None:
+def _write_meanings(out: Artifact, export: Export, inpatient: list[str], notation: Notation) -> None:
+    """Events take these in by their digest, so a new vocabulary that means the same does not have them read again."""
+    found = export.reader.meanings(export.vocabulary, inpatient, notation)
+    pairs = sorted({(role, str(name)) for role, names in found.items() for name in names})
+    (out / "meanings.parquet").write_table(pd.DataFrame(pairs, columns=["role", "name"], dtype="str"))
+    out.commit(digest=digest(pairs))
+
+
+def _shard(run: Run, export: Export, data: DataSettings, marks: events.Marks, out: Artifact) -> None:
     parts, rows = events.plan(export)
     shards, schemas = run.study.resources.shards or events.count_shards(rows), export.reader.schemas(data)
     out.place.delete()
     try:
         jobs = [(t, files, schemas[t], data.notation, shards, out / f"dealt/{n}") for n, (t, files) in enumerate(parts)]
         dealt = run.map_shards("reading files", events.deal, jobs)
+        clocks = one_of_each(clock for job in dealt for clock in job.clocks)
         tallies = run.map_shards(
-            "sharding", events.finish, [(out, shard, dealt, export.reader, data, inpatient) for shard in range(shards)]
+            "sharding", events.finish, [(out, shard, dealt, export.reader, data, marks) for shard in range(shards)]
         )
     finally:
         (out / "dealt").delete()
@@ -85,7 +109,9 @@ def _shard(run: Run, export: Export, data: DataSettings, inpatient: tuple[str, .
     patients = sum(out.shard(shard, "persons.parquet").read_table(["subject_id"]).num_rows for shard in range(shards))
     if not patients:
         raise InputError(f"data.path: {data.path} holds no patient. Check that its tables have rows.")
-    out.commit(shards=shards, patients=patients, events=(out / "codes.parquet").read_frame().events.sum())
+    out.commit(
+        shards=shards, patients=patients, clocks=clocks, events=(out / "codes.parquet").read_frame().events.sum()
+    )
 
 
 def _write_ontology(out: Artifact, source: Artifact, export: Export, notation: Notation) -> None:

@@ -33,8 +33,6 @@ class Features:
 
 
 def build_features(run: Run, source: Source, rows: Rows) -> Features:
-    if not rows.tasks:
-        raise InputError("No task can be fitted. " + " ".join(note for note in run.notes if "is skipped" in note))
     span = run.study.years.id
     bounds = rows.calendar.bounds(rows.training_patients, span.first, span.last)
     ranges = fit_ranges(run, source, bounds)

@@ -8,13 +8,14 @@ import pandas as pd
 import yaml
 
 from .. import folder
+from ..data import tasks
 from ..data.files import list_files
 from ..errors import InputError, RunError
 from ..eval.tables import to_csv
 from ..store import DAMAGED, Place, digest
 from ..train.catalogue import MODELS
 from ..tune import grids
-from .cohort import Rows, build_cohort, check_years
+from .cohort import Rows, build_cohort, check_years, why_deaths_are_unsure
 from .encoders import build_encoders, open_reused
 from .events import Source, read_source
 from .features import build_features
@@ -35,11 +36,17 @@ def _stages(run: Run) -> Iterator[None]:
     reused = open_reused(run.study)
     for setting, path in run.study.side_files.items():  # now, rather than after the whole export is read
         list_files(Place.of(path), setting)
+    for task in run.study.tasks:
+        if task.labels and task.horizon is None:
+            tasks.require_horizon(task, tasks.read_labels(task, run.study.data.notation))
     source = read_source(run)
     yield
     rows = build_cohort(run, source)
+    if unsure := why_deaths_are_unsure(rows):
+        raise InputError(f"cohort.died: {unsure}.")
     _resolve(run, source, rows)
     yield
+    _require_a_task(run, rows)
     features = build_features(run, source, rows)
     yield
     check_years(run, rows)
@@ -49,10 +56,22 @@ def _stages(run: Run) -> Iterator[None]:
     probed = probe(run, rows, encoders, fits)
     yield
     measured = measure(run, source, rows, features, fits, probed)
-    save_models(run, source, fits, measured)
+    save_models(run, source, rows, fits, measured)
     yield
     write_report(run, source, features, measured)
     yield
+
+
+def _require_a_task(run: Run, rows: Rows) -> None:
+    """With none, the attrition table is the answer. It is delivered, unless that would remove an earlier study."""
+    if rows.tasks:
+        return
+    table = rows.artifact / "attrition.csv"
+    if not run.dry and not (run.out / "predictions.parquet").exists():
+        deliver(run)
+        table = run.out / "attrition.csv"
+    reasons = "".join(f"\n  {task}: {reason}." for task, reason in rows.skipped.items())
+    raise InputError(f"No task can be fitted.{reasons}\nEvery rule's count is in {table}.")
 
 
 def _resolve(run: Run, source: Source, rows: Rows) -> None:

@@ -5,12 +5,14 @@ from typing import Any
 import pandas as pd
 
 from ..data.counts import BIN
+from ..data.labels import end_of_day
 from ..data.settings import READING
 from ..data.tokens import LEVELS, STATE, code_of
 from ..eval.derived import NOTE
 from ..store import MANIFEST, Artifact, Place
 from ..train import bundle
 from ..train.catalogue import MODELS
+from .cohort import Rows
 from .events import Source
 from .features import shareable_ranges
 from .predictions import Fit, Fits, folder_name
@@ -18,10 +20,12 @@ from .privacy import published
 from .run import Run
 
 
-def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> None:
+def save_models(run: Run, source: Source, rows: Rows, fits: Fits, measured: Artifact) -> None:
     study = run.study.plain()
     recalibration = published(run, measured)["recalibration"].set_index(["task", "model"]).to_dict("index")
+    stays = bool(source.table("visit_counts").inpatient.any())
     for task, models in fits.items():
+        times = rows.tasks[task].prediction_time
         if any(fit.private for fit in models.values()):
             run.note(
                 f"The models of {task} are not logged to MLflow: their weights would reveal a hidden count of their "
@@ -39,8 +43,11 @@ def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> Non
                 "settings": fit.searches[0].settings,
                 "format": source.export.reader.name,
                 "synthetic": source.ontology.facts["synthetic"],
-                "data": {key: study["data"][key] for key in READING},
+                "data": {key: study["data"][key] for key in (*READING, "timezone")},
                 "inpatient": study["cohort"]["inpatient"],
+                "icu": study["cohort"]["icu"],
+                "stays": stays,
+                "end_of_day": times.equals(end_of_day(times)),
                 "years": study["years"],
                 "seed": study["seed"],
                 "min_cell": study["report"]["min_cell"],
@@ -49,7 +56,7 @@ def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> Non
             out = run.store.artifact("saved", bundle.FORMAT, fit=fit.artifacts, facts=facts)
             folder = f"models/{folder_name(task)}/{name}"
             if run.missing(out):
-                _write(bundle.create(out / folder, out.key), fit, facts)
+                _write(bundle.create(out / folder, out.key), fit, facts, source)
                 out.commit()
             run.results |= {
                 f"{folder}/{file}": out for file in (*bundle.create(out / folder, "").facts["files"], MANIFEST)
@@ -58,7 +65,7 @@ def save_models(run: Run, source: Source, fits: Fits, measured: Artifact) -> Non
                 run.tracker.model(f"{name}/{task}/{measured.key}", out / folder)
 
 
-def _write(out: Artifact, fit: Fit, facts: dict[str, Any]) -> None:
+def _write(out: Artifact, fit: Fit, facts: dict[str, Any], source: Source) -> None:
     copies: dict[str, Place] = {}
     if MODELS[facts["model"]].head:
         head = fit.searches[0].winner
@@ -77,10 +84,20 @@ def _write(out: Artifact, fit: Fit, facts: dict[str, Any]) -> None:
     (out / "ranges.parquet").write_table(
         ranges[ranges.code.isin(code_of(names[names.str.endswith(tuple(STATE + level for level in LEVELS))]))]
     )
-    out.commit(**facts, files=[*copies, "ranges.parquet"])
+    known = round(source.share_of(learnt_codes(out, bool(fit.network))), 2)
+    out.commit(**facts, known=known, files=[*copies, "ranges.parquet"])
 
 
 def read_names(model: Artifact, neural: bool) -> pd.Index:
     """The nodes, or the tokens of the count features, that a saved model reads."""
     names = (model / ("vocabulary.parquet" if neural else "features.parquet")).read_frame(["name"]).name
     return pd.Index(names.str.replace(f"{BIN}.*", "", regex=True))
+
+
+def learnt_codes(model: Artifact, neural: bool) -> pd.Index:
+    """The codes that a saved model reads as themselves, and not only through their ancestors."""
+    names = code_of(read_names(model, neural)).unique()
+    if not neural:
+        return names[~names.str.startswith("AGE//")]
+    aliases = (model / "links.parquet").read_frame().query("alias")
+    return names.union(aliases.child[aliases.parent.isin(names)].unique())

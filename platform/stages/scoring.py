@@ -10,16 +10,17 @@ from scipy.special import expit
 from ..data import counts
 from ..data.counts import POINT, Counts, points_by_shard
 from ..data.events import ALWAYS, read_events, read_persons
-from ..data.tasks import read_points
-from ..data.tokens import code_of, locate, micros
+from ..data.labels import day, end_of_day
+from ..data.tasks import BUILT_IN, read_points
+from ..data.tokens import locate, micros
 from ..errors import InputError
 from ..store import Artifact, Place
 from ..train import outputs
 from ..train.catalogue import HEADS, MODELS
 from ..train.outputs import Outputs
+from .coverage import check_coverage
 from .events import Source, read_source
 from .features import adopt
-from .models import read_names
 from .run import Run
 
 
@@ -28,8 +29,10 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
     facts, kind = model.facts, MODELS[model.facts["model"]]
     if representations and not (kind.encoder and kind.head):
         raise InputError(f"--representations: {facts['model']} has none. Choose a clmbr model.")
-    asked = read_points(at, "--at", run.study.data.notation, labelled=False)
+    read_points(at, "--at", run.study.data.notation, ())  # a mistake in it is found before the export is read
     source = read_source(run)
+    given = read_points(at, "--at", run.study.data.notation, source.clocks)
+    asked = _at_end_of_day(given) if facts.get("end_of_day", facts["task"] in BUILT_IN) else given
     points = asked[asked.subject_id.isin(read_persons(source.events).index)].drop_duplicates()
     points = points.sort_values(POINT, ignore_index=True)
     if points.empty:
@@ -62,24 +65,24 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
     row = pd.MultiIndex.from_frame(points).get_indexer(pd.MultiIndex.from_frame(asked))
     table = pa.table(found).take(pa.array(row, mask=row < 0))
     columns = {name: table[name] for name in found} | {"status": table["status"].fill_null("unknown patient")}
-    return pa.table({**{name: asked[name].to_numpy() for name in POINT}, **columns})
+    return pa.table({**{name: given[name].to_numpy() for name in POINT}, **columns})
+
+
+def _at_end_of_day(points: pd.DataFrame) -> pd.DataFrame:
+    """A date alone, or its last minute, stands for the end of that day: only then is what has no time available."""
+    times = points.prediction_time
+    meant = (times == day(times)) | (times - day(times) >= pd.Timedelta(hours=23, minutes=59))
+    return points.assign(prediction_time=times.mask(meant, end_of_day(times)))
 
 
 def _inputs(run: Run, source: Source, model: Artifact, points: pd.DataFrame) -> Counts | Outputs:
-    out, uses = (
-        run.store.artifact("inputs", 1, model=model, points=points),
-        source.table("codes").set_index("code").events,
+    out, features = run.store.artifact("inputs", 1, model=model, points=points), adopt(run, source, model, "MODEL")
+    check_coverage(run, source, model, features)
+    write = (
+        partial(outputs.write, model, features.timelines)
+        if features.timelines
+        else partial(counts.write, source.events, model)
     )
-    features = adopt(run, source, model, "MODEL")
-    if features.timelines:
-        tokens = (features.timelines / "tokens.parquet").read_frame()
-        known, write = tokens.name[tokens.nodes.str.len() > 0], partial(outputs.write, model, features.timelines)
-    else:
-        known, write = code_of(read_names(model, neural=False)), partial(counts.write, source.events, model)
-    share = uses[uses.index.isin(known)].sum() / max(uses.sum(), 1)
-    run.terminal.say(f"  The model knows the codes of {share:.0%} of the events.")
-    if share < 0.5:
-        run.note("Most events have codes that the model ignores. If this export is coded another way, do not use it.")
     run.fill("scoring", [(write, {out: points})], source.shards, neural=bool(features.timelines))
     return Outputs(out, points) if features.timelines else Counts(out, points)
 

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..store import MANIFEST, Artifact, Place, digest
 
 KIND = "model"
-FORMAT = 1
+FORMAT = 2  # 1 has one range for all units of a code
 
 
 def create(place: Place, key: str) -> Artifact:

@@ -140,12 +140,6 @@ def test_readmission_near_the_end_of_the_data_is_left_out_whatever_its_label(tmp
     assert removed == {("readmission", "discharged within 30 days of the end of the data"): 2}
 
 
-def test_a_mistyped_discharge_is_not_the_end_of_the_data(tmp_path):
-    visits = stays(("2018-06-01", "2018-06-05")) + stays(("2018-01-01", "2081-01-05"), person=2)
-    folder = exports.omop(tmp_path / "x", person=["1,1950", "2,1950"], visit_occurrence=visits)
-    assert exports.cohort(folder, tasks=["long_stay", "readmission"])[0].task.tolist() == ["long_stay"] * 2
-
-
 def test_no_model_learns_from_an_outcome_known_after_its_years(tmp_path):
     visits = stays(("2019-06-01", "2019-06-05"), ("2019-12-10", "2019-12-15"), ("2019-12-28", "2020-01-03"))
     rows, _, _ = exports.cohort(

@@ -155,7 +155,7 @@ def test_what_counts_as_billing_in_meds(tmp_path):
 
 
 def test_conditions_and_procedures_converted_from_omop_wait_as_they_do_there(tmp_path):
-    origins = {"SNOMED/1": "condition", "SNOMED/2": "procedure", "SNOMED/3": "measurement", "SNOMED/4": None}
+    origins = {"SNOMED/1": "condition", "SNOMED/2": "procedure", "SNOMED/3": "measurement", "LOINC/4": None}
     rows = [(1, "2018-03-01 15:00", code, None, table) for code, table in origins.items()]
     found = exports.available(exports.meds(tmp_path / "x", PERSON + ADMITTED + rows, extra=["table"]))
     assert [found[code] for code in origins] == [DISCHARGE] * 2 + ["2018-03-01 15:00"] * 2
@@ -239,5 +239,7 @@ def test_files_in_the_meds_package_s_own_schemas_are_read(tmp_path):
     assert (list(found.code), found.value[0], found.text[1]) == (["A", "B"], 2.5, "pos")
     source = exports.source(tmp_path / "x")
     assert (source.labels().to_dict(), source.ontology.facts["coverage"]) == ({"A": "Sodium"}, 0.5)
-    rows, _, _ = exports.cohort(tmp_path / "x", tasks=[{"name": "t", "labels": tmp_path / "x/labels.parquet"}])
+    rows, _, _ = exports.cohort(
+        tmp_path / "x", tasks=[{"name": "t", "labels": tmp_path / "x/labels.parquet", "horizon": 1}]
+    )
     assert rows[["label", "age"]].values.tolist() == [[True, 68]]

@@ -326,4 +326,5 @@ def test_columns_and_types_agree_with_the_cdm(version, public_data):
             absent |= set() if present else {f"{table}.{name}"}
     # The two tables of results are read alike.
     expected = {"measurement.value_as_string", "observation.low", "observation.high"}
+    expected |= {"person.death_date", "person.death_time"}  # of CDM 6
     assert absent == expected | ({"observation.value_source_value"} if version == "5.3" else set())

@@ -13,16 +13,14 @@ from ehrshift.eval.bootstrap import Sample
 
 def labelled(tmp_path, *rows, **task):
     (tmp_path / "labels.csv").write_text("\n".join(["subject_id,prediction_time,label", *rows]))
-    tasks = [{"name": "own", "labels": str(tmp_path / "labels.csv"), **task}]
+    tasks = [{"name": "own", "labels": str(tmp_path / "labels.csv"), "horizon": 30, **task}]
     return exports.study(exports.omop(tmp_path / "x"), tasks=tasks)
 
 
-def test_labels_that_are_left_out_are_counted_aloud_and_no_horizon_means_ninety_days(tmp_path, capsys):
+def test_labels_that_are_left_out_are_counted_aloud(tmp_path, capsys):
     settings = labelled(tmp_path, "1,2019-11-01,1", "1,2019-11-02,", "2,2019-11-01,0", "3,2019-11-01,0")
-    run = inline.run(settings, tmp_path / "out", until="cohort", quiet=False)
+    inline.run(settings, tmp_path / "out", until="cohort", quiet=False)
     assert "of 4 labels, left out: 1 no label; 2 no such patient" in capsys.readouterr().err
-    assert pd.read_parquet(tmp_path / "out/cohort.parquet").label_time.tolist() == [pd.Timestamp("2020-01-30")]
-    assert any("no horizon" in note for note in run.notes)
 
 
 def test_a_mistyped_label_file_is_found_before_the_export_is_read(tmp_path):

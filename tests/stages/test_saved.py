@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 import exports
 import inline
 from ehrshift import api
+from ehrshift.data import omop
 from ehrshift.errors import InputError
 from ehrshift.store import Place
 from ehrshift.tracking import Tracker
@@ -25,6 +26,7 @@ from processes import ehrshift
 
 SAVED = [name for name, model in MODELS.items() if not model.oracle_of]
 POINT = ["subject_id", "prediction_time"]
+ABSENT = f"data.absent=[visit_occurrence, {', '.join(omop.CLINICAL)}]"
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +100,7 @@ def test_unknown_codes_unknown_patients_and_empty_histories(model, kept, hospita
     )
     at = pd.DataFrame({"subject_id": [9, 1, 2, 3, 4, 5, 2], "prediction_time": pd.Timestamp("2018-01-01 12:00")})
 
-    scored = api.predict(kept / "long_stay" / model, folder, at, tmp_path / "risk.csv", quiet=True)
+    scored = api.predict(kept / "long_stay" / model, folder, at, tmp_path / "risk.csv", overrides=[ABSENT], quiet=True)
 
     assert list(scored.status) == ["unknown patient", "no history", *["scored"] * 5]
     stranger, empty, known, unknown, other_unknown, child_of_known, again = scored.probability

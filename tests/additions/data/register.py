@@ -12,16 +12,14 @@ SQL = """
     SELECT DISTINCT subject_id, birth::DATE AS birth, '' AS sex, '' AS race, '' AS ethnicity, NULL::TEXT AS source_id
     FROM register;
     CREATE VIEW visits AS
-    SELECT subject_id, NULL::TEXT AS visit_id, 'STAY' AS name, start, stop, true AS inpatient, false AS emergency
+    SELECT subject_id, NULL::TEXT AS visit_id, 'STAY' AS name, start, start::DATE AS first_day, stop,
+           true AS inpatient, false AS emergency, NULL::TEXT AS destination
     FROM register;
     CREATE VIEW records AS
     SELECT 'register' AS source, subject_id, start AS time, false AS static, stop, NULL::TEXT AS visit_id, code,
-           NULL::DOUBLE AS value, NULL::DOUBLE AS low, NULL::DOUBLE AS high, NULL::TEXT AS text, false AS billing
+           NULL::TIMESTAMP AS since, NULL::DOUBLE AS value, NULL::DOUBLE AS low, NULL::DOUBLE AS high,
+           NULL::TEXT AS unit, NULL::TEXT AS text, false AS billing
     FROM register;
-    CREATE TABLE deaths (subject_id BIGINT, time TIMESTAMP, source TEXT);
-    CREATE TABLE care (subject_id BIGINT, start TIMESTAMP, stop TIMESTAMP, name TEXT, care_site_id BIGINT,
-                       source_value TEXT);
-    CREATE TABLE ledger (source TEXT, reason TEXT);
 """
 
 

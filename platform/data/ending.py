@@ -1,0 +1,60 @@
+"""Where an export ends, and which of its last stays it could not follow to their end."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from .calendar import look_shifted
+from .labels import DAY, day
+
+DENSE = 100  # distinct days, below which the dates do not show where the data ends
+GAP, USUAL_GAPS = 30, 20  # a stray date follows a gap of over 30 days, and of over 20 times the usual one
+LAST_ADMISSIONS = 30  # days, at least
+
+
+def last_day(times: pd.Series) -> pd.Timestamp | None:
+    """The last date that is not stray: in the future, or one of a few that come long after all the others."""
+    days = day(times.dropna())
+    if not look_shifted(days.dt.year):
+        days = days[days <= pd.Timestamp(date.today())]
+    counts = days.value_counts().sort_index()
+    if counts.empty:
+        return None
+    gaps = counts.index.to_series().diff() / DAY
+    usual = gaps.rolling(DENSE - 1).mean().shift()
+    few = counts[::-1].cumsum()[::-1] <= max(2, len(days) // 100)  # a stay has two dates
+    stray = few & (gaps > GAP) & (gaps > USUAL_GAPS * usual)
+    return counts.index[~stray.cummax()][-1]
+
+
+def end_of_stays(stays: pd.DataFrame) -> pd.Timestamp | None:
+    sound = stays[stays.fault == ""]
+    admitted = last_day(sound.admission)
+    if admitted is None:
+        return None
+    # However few the stays, a discharge long after the last admission is mistyped.
+    discharges = sound.discharge[sound.discharge <= admitted + 90 * DAY]
+    return last_day(pd.concat([sound.admission[day(sound.admission) <= admitted], discharges]))
+
+
+def end_of_records(last_seen: pd.Series) -> pd.Timestamp | None:
+    """From each patient's last date. None where those are too few or too clumped to show an end."""
+    return last_day(last_seen) if last_seen.nunique() >= DENSE else None
+
+
+def too_late(stays: pd.DataFrame, end: pd.Timestamp | None) -> pd.Series:
+    """The admissions shortly before a cut. Only the shorter of them have ended, so none can be used.
+
+    An export was cut if a late stay is still open, or if far fewer stays outlast it than their lengths would suggest.
+    """
+    none, sound = pd.Series(False, stays.index), stays.fault == ""
+    nights = np.sort(((day(stays.discharge) - day(stays.admission)) / DAY)[sound].dropna())
+    if end is None or not len(nights):
+        return none
+    followed = (end - day(stays.admission)) / DAY
+    late = followed < max(LAST_ADMISSIONS, np.quantile(nights, 0.99))
+    before = late & sound & (followed >= 0)
+    expected = (1 - np.searchsorted(nights, followed[before], "right") / len(nights)).sum()
+    outlasted = (day(stays.discharge[before]) > end).sum()
+    return late if stays.discharge[before].isna().any() or expected >= max(5, 2 * outlasted) else none
