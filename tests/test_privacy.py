@@ -169,6 +169,13 @@ def test_an_oracle_s_loss_gives_the_hidden_deaths_only_in_the_hospital_s_own_tab
     assert shared(strict, "characteristics").query("years == '2014' and level == 'validation'").events.isna().all()
     assert shared(strict, "trials").query(oracle).validation_loss.isna().all()
     assert f"{loss:.4f}" not in (strict / "report.html").read_text()
+    assert logged(strict).query("name == 'count_lr_oracle mortality 2014: grid'").empty
+
+
+def test_mlflow_has_the_losses_of_trials_whose_counts_are_shown(strict):
+    trials = pd.read_csv(strict / "trials.csv").query("model in ('count_lr', 'ete_gru')")
+    best = logged(strict).query("key == 'best_validation_loss' and name.str.match('(count_lr|ete_gru) mortality')")
+    assert sorted(best.value) == pytest.approx(sorted(trials.validation_loss.round(4)), abs=1e-9)
 
 
 def test_a_flat_oracle_s_scores_do_not_give_the_deaths_that_hide_the_small_count(strict):
@@ -185,9 +192,10 @@ def test_a_flat_oracle_s_scores_do_not_give_the_deaths_that_hide_the_small_count
 
 
 def test_a_model_of_few_training_deaths_stays_out_of_mlflow(export, tmp_path):
-    out = run_study(export, tmp_path, "report.min_cell=400", "models=count_lr", until="metrics")
+    out = run_study(export, tmp_path, "report.min_cell=400", "models=[count_lr, ete_gru]", until="metrics")
     learners, deaths = counts_of(out, "2013", "train")
     intercept = Place.of(out / "models/mortality/count_lr/head.safetensors").read_arrays()["intercept"]
     assert learners / (1 + np.exp(-intercept[0])) == pytest.approx(deaths, abs=0.01)
     assert deaths < 400
+    assert logged(out).empty
     assert not list(out.glob("mlflow-files/**/*.safetensors"))

@@ -59,7 +59,11 @@ Fits = dict[str, dict[str, Fit]]  # by task and model
 def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: Mapping[str, Encoder]) -> Fits:
     hidden = hidden_splits(run, rows)
     withheld = {(task, years) for task, years, _ in hidden}  # the fits whose losses stay in the results folder
-    ete = {(search.task, search.model): (search, own) for search, own in _end_to_end(run, rows, features, encoders)}
+
+    def marked(search: Search) -> Search:
+        return replace(search, withheld=(search.task, search.years) in withheld)
+
+    ete = {(each.task, each.model): (marked(each), own) for each, own in _end_to_end(run, rows, features, encoders)}
     search_all(run, "end-to-end models", [search for search, _ in ete.values()])
 
     clmbr = {MODELS[name].encoder for name in run.study.models if MODELS[name].head}
@@ -74,7 +78,7 @@ def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: 
             inputs = applied.get((task, model.encoder)) if model.encoder else features.counts[task]
             if model.head and inputs:
                 spans = _oracle_years(run, rows, own) if model.oracle_of else [run.study.years.id]
-                heads[task, name] = [_head(run, name, task, own, inputs, span) for span in spans]
+                heads[task, name] = [marked(_head(run, name, task, own, inputs, span)) for span in spans]
     if rows.calendar.banded and any(MODELS[name].oracle_of for name in run.study.models):
         run.note("The oracles are skipped: they are fitted in single years, and the years are known only in bands.")
     search_all(run, "heads", [search for searches in heads.values() for search in searches], neural=False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RunError
+from ..eval.derived import LOSS_DIGITS
 from ..store import Artifact
 from ..tune import grids
 from ..tune.trials import Trial
@@ -25,6 +26,7 @@ class Search:
     years: str
     grid: Any
     trials: Sequence[Trial]  # one for each point of the grid; for a head, one for all of them
+    withheld: bool = False  # its losses would reveal a hidden count, and stay out of MLflow
 
     def losses(self) -> list[float | None]:
         """By point; None where it failed."""
@@ -86,6 +88,10 @@ class Search:
             ("best_validation_loss", facts["validation_loss"], 0),
             ("base_rate_loss", facts.get("base_rate_loss"), 0),
         ]
+        if self.withheld:
+            metrics = []
+        elif self.task:  # the last digits of a loss show how many rows it is the mean of
+            metrics = [(key, loss and round(loss, LOSS_DIGITS), step) for key, loss, step in metrics]
         tags = {"model": self.model, "task": self.task, "stage": self.stage, "years": self.years}
         tags["device"] = self.device(facts)
         run.tracker.child(self.key(out), name, tags, settings, metrics, failed=bool(facts["failure"]))
