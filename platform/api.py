@@ -22,7 +22,8 @@ from . import study as studies
 from .arguments import checked
 from .cluster import InProcess, RayBackend
 from .data import events
-from .data.files import estimate_rows, list_files
+from .data.files import estimate_rows
+from .data.listing import walk
 from .data.simulator.settings import Simulation
 from .errors import InputError, PredictionWarning, RunError
 from .eval.names import oracle_of
@@ -127,7 +128,7 @@ def evaluate(
     source, place = Place.of(file), _folder(out)
     if (place / "cohort.parquet").exists() or place in (source, source.parent):
         raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
-    small = sum(map(estimate_rows, list_files(source, "FILE"))) < SMALL / 30  # a row here is resampled many times
+    small = sum(map(estimate_rows, walk(source, "FILE"))) < SMALL / 30  # a row here is resampled many times
     with _running(settings, place, Terminal(quiet), Tracker(), folder.EVALUATION, lambda _: small) as this:
         graph.mending(this, lambda: (evaluate_file(this, source, horizon), graph.deliver(this)))
     return _summarise(this, pd.DataFrame())

@@ -47,7 +47,7 @@ def export(tmp_path_factory):
             (n, f"{year[n]}-03-25 10:00", "HOSPITAL_DISCHARGE//" + ("DIED" if dies[n] else "HOME")),
         ]
     rows += [(one, "2013-02-02 10:00", code) for code in (OWN, "NOTE//SECRET prefix//x")]
-    rows += [(one, "2013-02-02 10:00", "LONE", 4242.25)]
+    rows += [(one, "2013-02-02 10:00", code, 4242.25) for code in ("LONE", "CULTURE")]
     rows += [(n, "2013-02-02 10:00", "TRIAL OF20", 1.0) for n in twenty]
     rows += [(n, "2015-02-02 10:00", "NEW OF20") for n in np.flatnonzero((year == 2015) & dies)[:20]]
     rows += [(0, "2016-06-01 09:00", "HOSPITAL_ADMISSION"), (0, "2016-06-09 09:00", "HOSPITAL_DISCHARGE//HOME")]

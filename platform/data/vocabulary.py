@@ -14,6 +14,7 @@ from .events import ALWAYS, read_events
 from .ontology import Ontology, incidence, read_graph, write_graph
 from .tokens import DAY, STATE, Tokens, code_of, micros
 
+WITHHELD = "(withheld "  # begins the name of a node that may not be named
 _NOT_IN_PAPER = f"(?i)^(?:OBSERVATION|GENDER|SEX|RACE|ETHNICITY)/|{STATE}"
 
 
@@ -88,7 +89,7 @@ class Vocabulary:
 
     def naming_only(self, names: pd.Index) -> "Vocabulary":
         """The other nodes keep their places, for the weights' sake, under names that no code brings."""
-        blanks = pd.Index([f"(withheld {place})" for place in range(len(self.names))], dtype="str")
+        blanks = pd.Index([f"{WITHHELD}{place})" for place in range(len(self.names))], dtype="str")
         return Vocabulary(self.names.where(self.names.isin(names), blanks), self.parents)
 
     def write(self, place: Place) -> None:

@@ -9,7 +9,7 @@ import yaml
 
 from .. import folder
 from ..data import tasks
-from ..data.files import list_files
+from ..data.listing import walk
 from ..errors import InputError, RunError
 from ..eval.tables import to_csv
 from ..store import DAMAGED, Place, digest
@@ -35,7 +35,7 @@ def _stages(run: Run) -> Iterator[None]:
     """Pauses after each of `STAGES`."""
     reused = open_reused(run.study)
     for setting, path in run.study.side_files.items():  # now, rather than after the whole export is read
-        list_files(Place.of(path), setting)
+        walk(Place.of(path), setting)
     for task in run.study.tasks:
         if task.labels and task.horizon is None:
             tasks.require_horizon(task, tasks.read_labels(task, run.study.data.notation))

@@ -8,6 +8,7 @@ from ..data.counts import BIN
 from ..data.labels import end_of_day
 from ..data.settings import READING
 from ..data.tokens import LEVELS, STATE, code_of
+from ..data.vocabulary import WITHHELD
 from ..eval.derived import NOTE
 from ..store import MANIFEST, Artifact, Place
 from ..train import bundle
@@ -97,7 +98,8 @@ def read_names(model: Artifact, neural: bool) -> pd.Index:
 def learnt_codes(model: Artifact, neural: bool) -> pd.Index:
     """The codes that a saved model reads as themselves, and not only through their ancestors."""
     names = code_of(read_names(model, neural)).unique()
+    names = names[~names.str.startswith(("AGE//", WITHHELD))]
     if not neural:
-        return names[~names.str.startswith("AGE//")]
+        return names
     aliases = (model / "links.parquet").read_frame().query("alias")
     return names.union(aliases.child[aliases.parent.isin(names)].unique())

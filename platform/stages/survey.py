@@ -10,7 +10,7 @@ import pandas as pd
 from ..data import omop, profile
 from ..data.calendar import Calendar
 from ..data.events import read_persons
-from ..data.files import SUFFIX, list_files
+from ..data.listing import SUFFIX, walk
 from ..data.reader import code_pattern
 from ..data.tasks import BUILT_IN, Task, needs_horizon, read_labels
 from ..data.visits import check, check_signs
@@ -158,7 +158,7 @@ def _tasks(run: Run, stays: bool) -> tuple[list[Task], dict[str, pd.DataFrame], 
 def _label_files(study: Study) -> list[Task]:
     """A file in labels/ or tasks/ is a task, and so is a folder of parts there."""
     root = Place.of(study.data.path)
-    paths = [PurePosixPath(file.name).parts for file in list_files(root, "data.path") if SUFFIX.search(file.name)]
+    paths = [PurePosixPath(file.name).parts for file in walk(root, "data.path") if SUFFIX.search(file.name)]
     found = {SUFFIX.sub("", parts[1]): "/".join(parts[:2]) for parts in paths if parts[0] in ("labels", "tasks")}
     return [
         Task(f"{name}_labels" if name in (*BUILT_IN, "all") else name, (root / path).uri)

@@ -25,7 +25,10 @@ def open_model(place: Place, setting: str) -> Artifact:
     except (OSError, ValueError):
         manifest = None
     if not isinstance(manifest, dict) or manifest.get("kind") != KIND:
-        raise InputError(f"{setting}: {place} is not a saved model. Name a folder such as results/models/TASK/MODEL.")
+        raise InputError(
+            f"{setting}: {place} is not a saved model: it has no {MANIFEST} of one. Name a folder such as "
+            "results/models/TASK/MODEL."
+        )
     if manifest["version"] > FORMAT:
         raise InputError(f"{setting}: {place} is of format {manifest['version']}, and needs a later ehrshift.")
     if absent := [name for name in manifest["facts"]["files"] if not (place / name).exists()]:

@@ -132,7 +132,7 @@ def test_a_dry_run_lists_stages_and_trials_and_does_nothing(first, small_study, 
         overrides=["grids.gru.rate=[1, 2, 3]"],
         dry_run=True,
     )
-    lines = [" ".join(line.split()) for line in capsys.readouterr().err.splitlines()]
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"features cached", "encoders to run", "clmbr_gru 3 1 3", "ete_gru 3 2 6", "count_lr 2 2 4"} <= set(lines)
     assert list(result.timings.stage) == ["events", "cohort", "features"]
     assert sorted((first / "out").rglob("*")) == before

@@ -66,7 +66,7 @@ def test_a_code_that_is_known_only_through_an_ancestor_is_not_known(out, rows, h
         events.assign(**{column: old + 10**10}).to_parquet(folder / f"{table}.parquet")
     pd.concat(pairs).to_parquet(folder / "concept_ancestor.parquet")
     with pytest.warns(
-        PredictionWarning, match=r"knows the codes of \d% of the events \(4\d% in its study\); it reads 9\d% more"
+        PredictionWarning, match=r"codes of 1\d% of the events \(\d\d% in its study\); it reads 8\d% more"
     ):
         api.predict(out / "models/long_stay/clmbr_gru_lr", folder, rows, quiet=True)
 
