@@ -88,7 +88,7 @@ def relayed_to_log() -> Iterator[None]:
             if data.get("pid") != "autoscaler" or "event" in line:  # it sends its whole status every five seconds
                 logging.getLogger("ray.workers").info("(%s %s) %s", name, data.get("pid"), line)
 
-    before = worker.print_worker_logs
+    before: Any = getattr(worker, "print_worker_logs", None)  # a Ray without it prints them, and nothing fails
     worker.print_worker_logs = log
     try:
         with environment({"RAY_AIR_NEW_OUTPUT": "0"}):  # Tune's newer reporter prints a banner at any verbosity

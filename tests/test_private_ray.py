@@ -52,7 +52,7 @@ def test_the_caller_can_run_a_ray_of_their_own(steps, namespace, tmp_path):
 
 BACKEND = """
 import os, time, pytest, ray
-from ehrshift.capacity import Resources
+from ehrshift.capacity import Needs, Resources
 from ehrshift.cluster import RayBackend
 from ehrshift.data import parallel
 from ehrshift.errors import RunError
@@ -66,11 +66,11 @@ ray.init(num_cpus=2, num_gpus=1, include_dashboard=False)  # Ray takes the GPU o
 parallel.ATTEMPTS = 2
 with RayBackend(Resources(), Place.of("~/out")) as backend:
     backend.join([], None)
-    found = backend.map_shards(lambda n: (n, len(ray.get_gpu_ids())), [(5,), (6,), (7,)], neural=True)
+    found = backend.map_shards(lambda n: (n, len(ray.get_gpu_ids())), [(5,), (6,), (7,)], needs=Needs(gpus=1))
     assert dict(found) == {0: (5, 1), 1: (6, 1), 2: (7, 1)}
-    assert all(met for _, met in backend.map_shards(meet, [("a", "b"), ("b", "a")], neural=False))
+    assert all(met for _, met in backend.map_shards(meet, [("a", "b"), ("b", "a")], needs=Needs()))
     with pytest.raises(RunError, match="died 2 times"):
-        list(backend.map_shards(lambda: os.kill(os.getpid(), 9), [()], neural=False))
+        list(backend.map_shards(lambda: os.kill(os.getpid(), 9), [()], needs=Needs()))
 """
 
 

@@ -17,7 +17,7 @@ from ehrshift.train.settings import Network, Schedule
 from . import Result, stock, timed
 from .timelines import NODES, hierarchy, timelines
 
-DEVICE = loop.Team().device
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 GRU = Network("gru", 800, 1e-3, 0.1, 0.1, 0.2)
 TRANSFORMER = Network("transformer", 800, 1e-4, 0.2, 0.01, 0.2, layers=6)
 PAPER = 23_220  # patients that the paper's pretraining learns from; a quarter as many are held out
@@ -35,7 +35,7 @@ def compare(work: str, peers: Mapping[str, bool], networks: Sequence[Network], s
 
     def ours(network: Network, data: tuple[Sequences, Sequences], epochs: int) -> float:
         model, schedule = loop.create(NextDay, network, NODES, 0), Schedule(epochs, epochs)
-        return float(loop.fit(model, *data, nodes, network, schedule, 0, loop.Team()).curve[:, 1].min())
+        return float(loop.fit(model, *data, nodes, network, schedule, 0, loop.Team(device=DEVICE)).curve[:, 1].min())
 
     def theirs(network: Network, trainer: stock.Trainer, epochs: int, tuned: bool) -> float:
         model = copy.deepcopy(start)

@@ -47,7 +47,7 @@ def _kinds(codes: pd.Index) -> pd.Index:
 
 def _check_kinds(run: Run, source: Source, model: Artifact, learnt: pd.Index, present: pd.Index) -> None:
     shares = learnt.value_counts(normalize=True).drop(present.unique(), errors="ignore")
-    if model.facts.get("stays", model.facts["task"] in BUILT_IN) and not source.table("visit_counts").inpatient.any():
+    if model.facts.get("stays", model.facts["task"] in BUILT_IN) and not source.has_stays:
         shares[STAYS if source.export.reader is omop.READER else "stays"] = 1.0
     no_file = np.zeros(len(shares), bool)
     if source.export.reader is omop.READER:

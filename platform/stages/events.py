@@ -29,6 +29,10 @@ class Source:
     def clocks(self) -> list[Clock]:
         return [Clock(*clock) for clock in self.events.facts["clocks"]]
 
+    @property
+    def has_stays(self) -> bool:
+        return bool(self.table("visit_counts").inpatient.any())
+
     def table(self, name: str) -> pd.DataFrame:
         return (self.events / f"{name}.parquet").read_frame()
 

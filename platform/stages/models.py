@@ -24,7 +24,6 @@ from .run import Run
 def save_models(run: Run, source: Source, rows: Rows, fits: Fits, measured: Artifact) -> None:
     study = run.study.plain()
     recalibration = published(run, measured)["recalibration"].set_index(["task", "model"]).to_dict("index")
-    stays = bool(source.table("visit_counts").inpatient.any())
     for task, models in fits.items():
         times = rows.tasks[task].prediction_time
         if any(fit.private for fit in models.values()):
@@ -47,7 +46,7 @@ def save_models(run: Run, source: Source, rows: Rows, fits: Fits, measured: Arti
                 "data": {key: study["data"][key] for key in (*READING, "timezone")},
                 "inpatient": study["cohort"]["inpatient"],
                 "icu": study["cohort"]["icu"],
-                "stays": stays,
+                "stays": source.has_stays,
                 "end_of_day": times.equals(end_of_day(times)),
                 "years": study["years"],
                 "seed": study["seed"],

@@ -173,7 +173,7 @@ def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits, wi
     ]
     out = run.store.artifact(
         "predictions",
-        1,
+        2,
         cohort=rows.artifact,
         fits=[(task, name, fit.artifacts) for task, models in fits.items() for name, fit in models.items()],
         trials=[trial.out for search in searches for trial in search.trials],

@@ -22,7 +22,7 @@ def provenance(source: Source) -> dict[str, Any]:
         "format": source.export.reader.name,
         "patients": source.events.facts["patients"],
         "events": source.events.facts["events"],
-        "stays": bool(source.table("visit_counts").inpatient.any()),
+        "stays": source.has_stays,
         "ontology_coverage": source.ontology.facts["coverage"],
         "fingerprint": digest([source.export.tables, source.export.vocabulary]),
         # Those that are installed: a Ray job may bring this package in its working directory.

@@ -13,7 +13,7 @@ from ..cluster import Backend, Jobs
 from ..data.counts import points_by_shard
 from ..data.export import find_export
 from ..data.reader import Export
-from ..store import Artifact, Place, Store
+from ..store import DAMAGED, Artifact, Place, Store
 from ..study import Study
 from ..terminal import Terminal
 from ..tracking import Tracker
@@ -52,6 +52,8 @@ class Run:
             return False
         if self.dry:
             raise Pending
+        if damaged := artifact.damaged:
+            self.terminal.say(f"  {damaged} {DAMAGED}. It is made again.", "yellow")
         self.worked = True
         return True
 
