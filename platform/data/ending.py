@@ -14,10 +14,12 @@ LAST_ADMISSIONS = 30  # days, at least
 
 
 def last_day(times: pd.Series) -> pd.Timestamp | None:
-    """The last date that is not stray: in the future, or one of a few that come long after all the others."""
+    """The last date that is not stray: one of a few that lie in the future, or long after all the others."""
     days = day(times.dropna())
-    if not look_shifted(days.dt.year):
-        days = days[days <= pd.Timestamp(date.today())]
+    if (future := days > pd.Timestamp(date.today())).sum() <= max(2, len(days) // 20) and not look_shifted(
+        days.dt.year
+    ):
+        days = days[~future]
     counts = days.value_counts().sort_index()
     if counts.empty:
         return None
@@ -38,9 +40,14 @@ def end_of_stays(stays: pd.DataFrame) -> pd.Timestamp | None:
     return last_day(pd.concat([sound.admission[day(sound.admission) <= admitted], discharges]))
 
 
-def end_of_records(last_seen: pd.Series) -> pd.Timestamp | None:
-    """From each patient's last date. None where those are too few or too clumped to show an end."""
-    return last_day(last_seen) if last_seen.nunique() >= DENSE else None
+def end_of_records(persons: pd.DataFrame) -> pd.Timestamp | None:
+    """The last record, or the day on which many observation periods end. None where the dates show no end."""
+    seen, observed = persons.last_seen.dropna(), persons.observed_to.dropna()
+    if look_shifted(seen.dt.year):
+        return None
+    shared = observed[observed <= pd.Timestamp(date.today())].value_counts()
+    ends = [*shared.index[shared >= max(10, len(observed) / 5)], *[last_day(seen)] * (seen.nunique() >= DENSE)]
+    return max(ends, default=None)
 
 
 def too_late(stays: pd.DataFrame, end: pd.Timestamp | None) -> pd.Series:
@@ -50,7 +57,7 @@ def too_late(stays: pd.DataFrame, end: pd.Timestamp | None) -> pd.Series:
     """
     none, sound = pd.Series(False, stays.index), stays.fault == ""
     nights = np.sort(((day(stays.discharge) - day(stays.admission)) / DAY)[sound].dropna())
-    if end is None or not len(nights):
+    if end is None or not len(nights) or day(stays.admission).nunique() < LAST_ADMISSIONS:  # too clumped to tell
         return none
     followed = (end - day(stays.admission)) / DAY
     late = followed < max(LAST_ADMISSIONS, np.quantile(nights, 0.99))

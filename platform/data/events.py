@@ -19,7 +19,7 @@ from . import settings as limits
 from .clocks import Clock, one_of_each
 from .files import File, Schema, estimate_rows, read
 from .hashing import uniform
-from .reader import NOTHING, SAYS_DIED, Export, Reader, code_pattern
+from .reader import NOTHING, Export, Reader, code_pattern
 from .settings import DataSettings, Notation
 from .sql import connect, script
 
@@ -141,7 +141,7 @@ def finish(
     _check_size(tables.values())
     meanings = (marks.meanings / "meanings.parquet").read_table()
     with connect(**tables, meanings=meanings, **_variables(data, marks)) as database:
-        database.execute(reader.script(data) + script("events"))
+        database.execute(script("macros") + reader.script(data) + script("events"))
         judged = database.sql("FROM judgement").to_arrow_table()
         database.register("judged", judged).execute(script("tallies"))
         events = _in_order(judged)
@@ -172,13 +172,14 @@ def _variables(data: DataSettings, marks: Marks) -> dict[str, object]:
         "billing": any_of(data.billing),
         "timely": any_of(data.timely),
         "spelt_billing": any_of(data.meds.billing) or NOTHING,
+        "named_code": billing.NAMED_CODE,
+        "results": billing.MEDS_RESULTS,
         "back_dated": billing.BACK_DATED,
         **billing.SOURCE_VALUES,
         "inpatient": code_pattern(marks.inpatient),
         "outpatient": code_pattern(OUTPATIENT),
         "icu": code_pattern(marks.icu),
         "died": code_pattern(marks.died),
-        "says_died": SAYS_DIED,
         "discharge": code_pattern(data.meds.discharge),
         "emergency": code_pattern(data.meds.emergency),
         "longest_stay": limits.LONGEST_STAY,

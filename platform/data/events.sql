@@ -53,8 +53,8 @@ SELECT subject_id, min(time) FILTER (last_visit IS NULL OR time::DATE >= last_vi
 FROM (SELECT *, min(admitted) OVER (PARTITION BY subject_id) AS last_visit FROM deaths_judged WHERE reason IS NULL)
 GROUP BY subject_id;
 
--- The days whose billing each stay holds back: its own, and those of an emergency visit that led to it. A start in
--- 1970 or before, over a year from its end, is a placeholder and tells no day.
+-- The days whose billing each stay holds back: its own, and those of an emergency or overnight visit that led to it.
+-- A start in 1970 or before, over a year from its end, is a placeholder and tells no day.
 CREATE TABLE holds AS
 SELECT subject_id, visit_id, CASE WHEN fault <> 'too long' OR year(admission) > 1970 THEN stays.first_day END AS first,
        release, open, true AS own
@@ -63,7 +63,7 @@ UNION ALL
 SELECT v.subject_id, v.visit_id, v.first_day, s.release, s.open, false
 FROM visited v JOIN stays s ON v.subject_id = s.subject_id AND s.admission >= v.first_day
     AND s.admission <= settled(if(v.fault = '', greatest(v.start, v.stop), v.start)) + INTERVAL 1 DAY
-WHERE v.emergency AND NOT v.inpatient;
+WHERE NOT v.inpatient AND (v.emergency OR v.overnight AND v.fault = '' AND v.stop::DATE = s.admission::DATE);
 
 -- An overnight visit that is not counted as a stay still holds the codes that are linked to it.
 CREATE TABLE links AS

@@ -9,9 +9,22 @@ from ..errors import InputError
 from . import layouts
 from .billing import VOCABULARIES
 from .files import Column, Schema
+from .omop import INPATIENT_CARE
 from .reader import Links, Reader, Tables
 from .settings import DataSettings, Notation
 from .sql import script
+
+_UNITS = (
+    "unit",
+    "units",
+    "unit_concept_id",
+    "unit_source_value",
+    "unit_name",
+    "unit_of_measure",
+    "value_unit",
+    "valueuom",
+    "uom",
+)
 
 
 def schemas(settings: DataSettings) -> Mapping[str, Schema]:
@@ -23,11 +36,12 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
         "value": Column("number", ("numeric_value",)),
         "text": Column("text", ("text_value",)),
         "stop": Column("time", ("end",)),
-        "unit": Column("text", ("unit", "units", "unit_concept_id", "unit_source_value", "valueuom", "uom")),
+        "unit": Column("text", _UNITS),
         "visit_id": Column("text", ("visit_id", "hadm_id", "visit_occurrence_id", "admission_id", "encounter_id")),
-        "icu_id": Column("text", ("icustay_id", "icu_stay_id", "stay_id", "patientunitstayid")),
-        # In a conversion, the table that the row came from.
-        "origin": Column("text", ("table", "table_name", "omop_table", "source_table")),
+        "icu_id": Column("text", ("icustay_id", "icu_stay_id", "patientunitstayid")),
+        "destination": Column("text", ("discharge_location", "discharge_disposition", "discharged_to")),
+        # In a conversion, the table or the vocabulary that the row came from.
+        "origin": Column("text", ("table", "table_name", "omop_table", "source_table", "vocabulary_id")),
         # No header is in capitals once it is normalised, so an unset column matches nothing.
         **{name: Column("text", (source.lower() if source else "UNSET",)) for name, source in extra.items()},
     }
@@ -69,7 +83,7 @@ READER = Reader(
     # Conversions from OMOP name a visit by its concept's code, id or name.
     inpatient=(
         "HOSPITAL_ADMISSION",
-        *(f"Visit/{name}" for name in ("IP", "ERIP", 9201, 262, 32037, "Inpatient Visit", "Intensive Care")),
+        *(f"Visit/{name}" for name in ("IP", "ERIP", 9201, 262, *INPATIENT_CARE, "Inpatient Visit", "Intensive Care")),
         "Visit/Emergency Room and Inpatient Visit",
         *(f"CMS Place of Service/{name}" for name in (21, 8717, "Inpatient Hospital")),
     ),

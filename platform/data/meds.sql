@@ -2,32 +2,39 @@
 
 -- A conversion from OMOP names each row's table, and may write a visit as two events: NAME//start and NAME//end.
 CREATE TABLE roles AS
-SELECT code, origin, regexp_replace(code, '//(start|end)$', '') AS stem, ends_with(code, '//end') AS closing,
+SELECT code, origin, if(code = 'ED_OUT', 'ED_REGISTRATION', regexp_replace(code, '//(start|end)$', '')) AS stem,
+       stem <> code AND NOT ends_with(code, '//start') AS closing,
        CASE WHEN regexp_matches(code, '^MEDS_BIRTH(//|$)') THEN 'birth'
             WHEN regexp_matches(code, '^MEDS_DEATH(//|$)') THEN 'death'
             WHEN origin ILIKE 'observation_period' THEN 'period'
             WHEN matches(code, 'discharge') OR closing AND matches(stem, 'inpatient') THEN 'discharge'
             WHEN matches(code, 'inpatient') THEN 'inpatient'
-            WHEN matches(code, 'emergency') THEN 'emergency'
-            WHEN starts_with(code, 'Visit/') OR regexp_matches(origin, '(?i)^visit(_occurrence)?$') THEN 'visit'
+            WHEN matches(code, 'emergency') OR matches(stem, 'emergency') THEN 'emergency'
+            WHEN regexp_matches(code, '^(Visit|CMS Place of Service)/')
+                OR regexp_matches(origin, '(?i)^visit(_occurrence)?$') THEN 'visit'
             WHEN regexp_matches(code, '(?i)^(gender|sex)/') THEN 'sex'
             WHEN regexp_matches(code, '(?i)^race/') THEN 'race'
             WHEN regexp_matches(code, '(?i)^ethnicity/') THEN 'ethnicity' END AS role,
-       CASE WHEN getvariable('billing') <> '' AND matches(code, 'billing') THEN true
-            WHEN role IS NOT NULL OR getvariable('timely') <> '' AND matches(code, 'timely') THEN false
-            WHEN regexp_matches(origin, '(?i)condition|procedure|diagnos|drg|icd|hcpcs') THEN true
-            WHEN code IN (SELECT name FROM meanings WHERE meanings.role = 'billing') THEN true
-            -- SNOMED names diagnoses and procedures, but also these.
-            WHEN code ILIKE 'snomed%' AND regexp_matches(origin, '(?i)^(measurement|device|drug|specimen)') THEN false
-            ELSE matches(code, 'spelt_billing') END AS billing,
-       matches(code, 'back_dated') AND NOT (getvariable('timely') <> '' AND matches(code, 'timely')) AS back_dated,
+       role IS NOT NULL OR listed_in(code, 'timely') AS timely,
+       CASE WHEN listed_in(code, 'billing') THEN true
+            WHEN timely THEN false
+            ELSE coalesce(regexp_matches(origin, '(?i)condition|procedure|diagnos|drg|icd|cpt|hcpcs'), false)
+                 OR code IN (SELECT name FROM meanings WHERE meanings.role = 'billing') END AS billed,
+       -- SNOMED names diagnoses and procedures, but also what these tables hold.
+       NOT timely AND matches(code, 'spelt_billing')
+           AND NOT (code ILIKE '%snomed%' AND coalesce(regexp_matches(origin, '(?i)^(measure|device|drug|specimen)'), false))
+           AS spelt,
+       matches(code, 'results') AND NOT matches(code, 'named_code') AS result,
+       NOT timely AND matches(code, 'back_dated') AS back_dated,
        matches(code, 'icu') AS icu,
        -- An era's number counts what is still to come.
        coalesce(origin ILIKE '%\_era' ESCAPE '\', false) AS era
 FROM (SELECT DISTINCT code, origin FROM data);
 
 CREATE VIEW known AS
-SELECT data.*, roles.* EXCLUDE (code, origin)
+SELECT data.*, roles.* EXCLUDE (code, origin),
+       CASE WHEN billed OR spelt AND NOT (result AND value IS NOT NULL) THEN true
+            ELSE value IS NULL AND text IS NOT NULL AND NOT timely AND matches(text, 'named_code') END AS billing
 FROM data LEFT JOIN roles ON data.code = roles.code AND data.origin IS NOT DISTINCT FROM roles.origin;
 
 CREATE TABLE extra AS
@@ -35,7 +42,8 @@ SELECT subject_id, time, 'race' AS role, 'RACE//' || race AS code FROM data WHER
 UNION SELECT subject_id, time, 'ethnicity', 'ETHNICITY//' || ethnicity FROM data WHERE ethnicity IS NOT NULL;
 
 CREATE TABLE marks AS
-SELECT subject_id, time, stop, visit_id, icu_id, code, stem, closing, role, icu FROM known WHERE role IS NOT NULL OR icu
+SELECT subject_id, time, stop, visit_id, icu_id, code, stem, closing, role, icu, coalesce(destination, text) AS words
+FROM known WHERE role IS NOT NULL OR icu
 UNION ALL BY NAME FROM extra;
 
 CREATE MACRO trait(wanted, role, code, time) AS
@@ -87,7 +95,8 @@ CREATE VIEW deaths AS
 SELECT subject_id, time, 'data' AS source, NULL::DATE AS admitted FROM marks WHERE role = 'death'
 UNION ALL
 SELECT m.subject_id, time, NULL, v.start::DATE
-FROM (FROM marks WHERE role = 'discharge' AND (matches(code, 'died') OR matches(code, 'says_died'))) m
+FROM (FROM marks WHERE role = 'discharge' AND
+      (matches(code, 'died') OR matches(words, 'died') OR says_died(code) OR says_died(words))) m
 ASOF LEFT JOIN (FROM visits WHERE inpatient) v ON m.subject_id = v.subject_id AND settled(m.time) >= v.start;
 
 CREATE VIEW periods AS
@@ -97,28 +106,35 @@ FROM marks WHERE role = 'period';
 CREATE VIEW records AS
 SELECT 'data' AS source, subject_id, time, time IS NULL AS static, stop, since, visit_id, code,
        CASE WHEN NOT era THEN value END AS value, NULL::DOUBLE AS low, NULL::DOUBLE AS high, text, nullif(unit, '0') AS unit,
-       coalesce(billing AND NOT (value IS NOT NULL AND origin IS NULL AND code ILIKE 'snomed%')
-                OR back_dated AND since IS NULL, false) AS billing
+       coalesce(billing OR back_dated AND since IS NULL, false) AS billing
 FROM known
-LEFT JOIN (SELECT subject_id, icu_id, min(time) AS since FROM marks WHERE icu GROUP BY ALL) USING (subject_id, icu_id)
+-- An id that the hospital's admission or discharge carries too is not that of an ICU stay.
+LEFT JOIN (SELECT subject_id, icu_id, min(time) FILTER (icu) AS since FROM marks GROUP BY ALL
+           HAVING NOT coalesce(bool_or(role IN ('inpatient', 'discharge')), false)) USING (subject_id, icu_id)
 WHERE coalesce(role, '') NOT IN ('birth', 'death', 'period')
 UNION ALL BY NAME
 SELECT subject_id, time, time IS NULL AS static, code, false AS billing FROM extra;
 
--- What may be a stay under another name: a word in the first two parts of a code, an event that lasts overnight from
--- the moment of a billing code, or a visit id that no visit has and that spans two nights.
+-- What may be a stay under another name. Words count in the first two parts of a code.
 CREATE MACRO saying(code, words) AS nullif(regexp_extract(code, '(?i)^(?:[^/]*/+)??[^/]*(?:' || words || ')[^/]*'), '');
 CREATE TABLE worded AS
-SELECT code, saying(code, 'discharg|entlass') AS leaving,
-       saying(code, 'admit|admiss|inpatient|hospitali[sz]|aufnahme') AS arriving,
-       saying(code, 'encounter|visit|stay|hosp|episode|(?:\b|_)(?:adm|ip)(?:\b|_)') AS vague
-FROM roles WHERE NOT billing AND coalesce(role, 'visit') = 'visit' AND NOT matches(stem, 'outpatient') GROUP BY ALL;
+FROM (SELECT DISTINCT code, regexp_matches(code, '(?i)discharg|entlass|[/_ ](end|stop|out|A03)$') AS leaves,
+             saying(code, '(?:\b|_)(?:admit|admiss|inpatient|hospitali[sz])|aufnahme') AS plain,
+             saying(code, 'discharg|entlass|encounter|visit|stay|hosp|episode|(?:\b|_)(?:adm|adt|ip)(?:\b|_)') AS vague
+      FROM roles WHERE NOT (billed OR spelt) AND coalesce(role, 'visit') = 'visit' AND NOT matches(stem, 'outpatient')
+          AND NOT regexp_matches(code, '(?i)pre.?admi|outpatient|office'))
+WHERE coalesce(plain, vague) IS NOT NULL;
 
+-- A plain word, or a vague one that an end follows two nights later or more, is a sign of an `admission`. An event that
+-- lasts overnight from the moment of a billing code, and a visit id of no visit that spans two nights, are weaker ones.
 CREATE VIEW signs AS
-SELECT subject_id, time, coalesce(leaving, arriving, vague) AS name,
-       CASE WHEN leaving IS NOT NULL THEN 'discharge' WHEN arriving IS NOT NULL THEN 'admission' ELSE 'span' END AS kind
-FROM data JOIN (FROM worded WHERE coalesce(leaving, arriving, vague) IS NOT NULL) USING (code)
+SELECT subject_id, time, coalesce(plain, vague) AS name,
+       CASE WHEN leaves THEN 'discharge'
+            WHEN plain IS NOT NULL OR lead(leaves) OVER own
+                AND (lead(time) OVER own)::DATE - time::DATE BETWEEN 2 AND getvariable('longest_stay') THEN 'admission' END AS kind
+FROM data JOIN worded USING (code)
 ANTI JOIN (SELECT subject_id, unnest([start, stop]) AS time FROM visits WHERE stop IS NOT NULL) USING (subject_id, time)
+WINDOW own AS (PARTITION BY subject_id ORDER BY time, leaves, code) QUALIFY kind IS NOT NULL
 UNION ALL
 SELECT subject_id, time, split_part(code, '/', 1), 'span'
 FROM (FROM known WHERE stop::DATE > time::DATE AND role IS NULL AND NOT billing AND origin IS NULL)

@@ -56,6 +56,10 @@ def _when(name: str, stem: str) -> dict[str, Column]:
 
 def schemas(settings: DataSettings) -> Mapping[str, Schema]:
     subject, visit, detail = _integer("person_id"), _integer("visit_occurrence_id"), _integer("visit_detail_id")
+    destination = {
+        "destination_concept": _integer("discharged_to_concept_id", "discharge_to_concept_id"),
+        "destination_text": _text("discharged_to_source_value", "discharge_to_source_value"),
+    }
     tables = {
         "person": _schema(
             "person",
@@ -73,8 +77,8 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
             "observation_period",
             "subject_id start_date end_date",
             subject_id=subject,
-            start_date=Column("time", ("observation_period_start_date",)),
-            end_date=Column("time", ("observation_period_end_date",)),
+            start_date=Column("time", ("observation_period_start_date", "observation_period_start_datetime")),
+            end_date=Column("time", ("observation_period_end_date", "observation_period_end_datetime")),
         ),
         "visit_occurrence": _schema(
             "visit_occurrence",
@@ -83,8 +87,7 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
             visit_id=visit,
             concept=_integer("visit_concept_id"),
             type=_integer("visit_type_concept_id"),
-            destination_concept=_integer("discharged_to_concept_id", "discharge_to_concept_id"),
-            destination_text=_text("discharged_to_source_value", "discharge_to_source_value"),
+            **destination,
             **_when("start", "visit_start"),
             **_when("end", "visit_end"),
         ),
@@ -96,6 +99,7 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
             concept=_integer("visit_detail_concept_id"),
             care_site_id=_integer(),
             source_value=_text("visit_detail_source_value"),
+            **destination,
             **_when("start", "visit_detail_start"),
             **_when("end", "visit_detail_end"),
         ),

@@ -18,6 +18,9 @@ CREATE MACRO trait(concept, source_value) AS coalesce(
 CREATE TABLE concepts AS SELECT role, name::BIGINT AS id FROM meanings;
 CREATE MACRO means(concept, wanted) AS coalesce(concept IN (SELECT id FROM concepts WHERE role = wanted), false);
 
+CREATE MACRO fatal(concept, text) AS
+    coalesce(means(concept, 'died') OR matches(concept::VARCHAR, 'died') OR matches(text, 'died') OR says_died(text), false);
+
 CREATE TABLE listed AS
 SELECT subject_id,
        coalesce(CASE WHEN coalesce(abs(year(birth_datetime) - nullif(year_of_birth, 0)), 0) <= 1 THEN birth_datetime::DATE END,
@@ -40,38 +43,38 @@ SELECT subject_id, visit_id, coalesce(concept, 0)::VARCHAR AS name,
             THEN moment(end_time, end_date) END AS stop,
        matches(name, 'inpatient') OR means(concept, 'inpatient') AS inpatient,
        means(concept, 'emergency') AS emergency,
-       coalesce(means(destination_concept, 'died') OR matches(destination_concept::VARCHAR, 'died')
-                OR matches(destination_text, 'died') OR matches(destination_text, 'says_died'), false) AS died,
+       fatal(destination_concept, destination_text) AS died,
        CASE WHEN NOT (means(destination_concept, 'hospice') OR coalesce(destination_text ILIKE '%hospice%', false))
             THEN coalesce(nullif(destination_concept, 0)::VARCHAR, destination_text) END AS destination
 FROM visit_occurrence;
+
+CREATE TABLE details AS
+SELECT subject_id, detail_id, moment(start_time, start_date) AS start, moment(end_time, end_date) AS stop,
+       concept::VARCHAR AS name, care_site_id, source_value, fatal(destination_concept, destination_text) AS died
+FROM visit_detail;
 
 CREATE VIEW deaths AS
 SELECT subject_id, on_its_date(start_time, start_date) AS time, 'death' AS source, NULL::DATE AS admitted FROM death
 UNION ALL SELECT subject_id, on_its_date(death_time, death_date), NULL, NULL FROM person
           WHERE coalesce(death_time, death_date) IS NOT NULL
-UNION ALL SELECT subject_id, stop, NULL, start::DATE FROM visits WHERE died AND stop::DATE >= start::DATE;
-
-CREATE TABLE details AS
-SELECT subject_id, detail_id, moment(start_time, start_date) AS start, moment(end_time, end_date) AS stop,
-       concept::VARCHAR AS name, care_site_id, source_value
-FROM visit_detail;
+UNION ALL SELECT subject_id, stop, NULL, start::DATE FROM (FROM visits UNION ALL BY NAME FROM details)
+          WHERE died AND stop::DATE >= start::DATE;
 
 -- Some exports give intensive care a visit of its own.
 CREATE VIEW care AS
-SELECT * EXCLUDE (detail_id) FROM details
+SELECT * EXCLUDE (detail_id, died) FROM details
 UNION ALL BY NAME SELECT subject_id, start, stop, name FROM visits WHERE inpatient AND name NOT IN ('9201', '262', '8717');
 
 CREATE VIEW periods AS SELECT subject_id, start_date AS start, end_date AS stop FROM observation_period;
 
 -- Source values that look like billing codes. Each distinct one is matched once.
 CREATE TABLE shapes AS
-FROM (SELECT source_value, matches(source_value, 'billed_always') AS always,
-             matches(source_value, 'billed_without_number') AS without_number,
-             matches(source_value, 'billed_finding') AS finding, matches(source_value, 'billed_bare_finding') AS bare_finding,
-             matches(source_value, 'back_dated') AS back_dated
-      FROM (SELECT DISTINCT source_value FROM clinical WHERE domain NOT IN ('CONDITION', 'PROCEDURE')))
-WHERE always OR without_number OR finding OR bare_finding OR back_dated;
+FROM (SELECT domain, source_value, matches(spelt, 'billed_always') AS always,
+             matches(spelt, 'billed_without_number') AS without_number,
+             matches(spelt, 'billed_without_result') AS without_result, matches(source_value, 'back_dated') AS back_dated
+      FROM (SELECT DISTINCT domain, source_value FROM clinical WHERE domain NOT IN ('CONDITION', 'PROCEDURE')),
+           (SELECT domain || ':' || source_value AS spelt))
+WHERE always OR without_number OR without_result OR back_dated;
 
 CREATE VIEW coded AS
 SELECT *, domain || '//' || coalesce(
@@ -80,25 +83,21 @@ SELECT *, domain || '//' || coalesce(
            'SOURCE//' || source_value) AS code,
        coalesce(nullif(value_as_concept_id, 0)::VARCHAR, nullif(value_as_string, 'NA'),
                 nullif(value_source_value, 'NA')) AS text
-FROM clinical LEFT JOIN shapes USING (source_value)
+FROM clinical LEFT JOIN shapes USING (domain, source_value)
 LEFT JOIN (SELECT subject_id, detail_id, min(start) AS since FROM details WHERE detail_id <> 0 GROUP BY ALL)
 USING (subject_id, detail_id);
-
-CREATE MACRO named(code, source_value, pattern) AS
-    getvariable(pattern) <> '' AND (matches(code, pattern) OR matches(source_value, pattern));
 
 CREATE VIEW records AS
 SELECT source, subject_id, moment(start_time, start_date) AS time, false AS static, stop, since, visit_id, code,
        value, low, high, text,
        coalesce(nullif(unit_concept_id, 0)::VARCHAR, unit_source_value) AS unit,
-       CASE WHEN named(code, source_value, 'billing') THEN true
-            WHEN named(code, source_value, 'timely') THEN false
+       CASE WHEN listed_in(code, 'billing') OR listed_in(source_value, 'billing') THEN true
+            WHEN listed_in(code, 'timely') OR listed_in(source_value, 'timely') THEN false
             WHEN domain IN ('CONDITION', 'PROCEDURE')
                 THEN NOT coalesce(list_contains(getvariable('timely_types'), type), false)
             WHEN means(concept, 'billing') OR means(source_concept, 'billing') OR means(value_as_concept_id, 'billing')
-                OR always OR without_number AND value IS NULL OR back_dated AND since IS NULL THEN true
-            WHEN value IS NULL AND domain IN ('MEASUREMENT', 'OBSERVATION') AND (finding OR bare_finding AND text IS NULL)
-                THEN true
+                OR always OR back_dated AND since IS NULL THEN true
+            WHEN value IS NULL AND (without_number OR without_result AND text IS NULL OR matches(text, 'named_code')) THEN true
             WHEN list_contains(getvariable('timely_types'), type) THEN false
             -- The type concepts of claims, bills, discharge records and death certificates; then the retired ones.
             ELSE coalesce(type IN (32810, 32811, 32812, 32814, 32815, 32816, 32821, 32823, 32824, 32844, 32845, 32846, 32852,

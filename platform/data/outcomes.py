@@ -32,9 +32,13 @@ def _readmission(stays: pd.DataFrame, end: pd.Timestamp | None) -> Labelled:
     left_out = {"died in the stay": died(stays), "next stay starts on the discharge date": gap < DAY}
     if end is not None:
         left_out["discharged within 30 days of the end of the data"] = end - day(stays.discharge) <= READMISSION_WINDOW
-    left_out["observation ends within 30 days of discharge"] = stays.lapse - day(stays.discharge) < READMISSION_WINDOW
+    back, lapses = gap <= READMISSION_WINDOW, stays.lapse - day(stays.discharge) < READMISSION_WINDOW
+    # Periods that end soon after nearly every patient's last stay follow records in a table that is not read.
+    last = stays.next_admission.isna() & ~died(stays)
+    follow_records = back.sum() >= 10 and lapses[last].mean() > 0.95
+    left_out["observation ends within 30 days of discharge"] = lapses & (not follow_records)
     at = end_of_day(stays.discharge)
-    return Labelled(stays.subject_id, at, gap <= READMISSION_WINDOW, at + READMISSION_WINDOW, left_out)
+    return Labelled(stays.subject_id, at, back, at + READMISSION_WINDOW, left_out)
 
 
 MORTALITY = Outcome(

@@ -12,6 +12,7 @@ from .visits import misses_admissions, nameable
 from .years import Span, Years
 
 ICU = r"(?i)icu\b|\bccu\b|\bitu\b|intensive|critical care|coronary care"
+NOT_ICU = r"(?i)\bnon\b|step.?down|\bp(?:re|ost)\b"
 MOSTLY = 0.8
 
 
@@ -30,21 +31,22 @@ def survey_icu_codes(events: Artifact, shard: int) -> pd.DataFrame:
     """The first parts of codes that look like the start of intensive care, with their `rows` and `patients`."""
     with connect(events=read_events(events, shard, ["subject_id", "code"])) as database:
         query = """SELECT split_part(code, '//', 1) AS value, count(*) AS rows, count(DISTINCT subject_id) AS patients
-                   FROM events WHERE regexp_matches(value, '(?i)icu.*(?:adm|start|in$)|intensive') GROUP BY ALL"""
+                   FROM events WHERE regexp_matches(value, '(?i)icu[^a-z]*(?:adm|start|in$)|intensive') GROUP BY ALL"""
         return database.sql(query).to_arrow_table().to_pandas()
 
 
 def survey_care(events: Artifact, shard: int) -> pd.DataFrame:
     """Source values can hold ids, so only those that name an ICU are kept, with the `word` that does."""
     with connect(
-        care=events.shard(shard, "care.parquet").read_table(), icu=ICU, word=f"[A-Za-z]*(?:{ICU})"
+        care=events.shard(shard, "care.parquet").read_table(), icu=ICU, not_icu=NOT_ICU, word=f"[A-Za-z]*(?:{ICU})"
     ) as database:
         query = """
             SELECT * EXCLUDE (subject_id), count(*) AS rows FROM (
                 SELECT *, count(DISTINCT subject_id) OVER (PARTITION BY source) AS source_patients,
                        count(DISTINCT subject_id) OVER (PARTITION BY word) AS word_patients
                 FROM (SELECT subject_id, name, care_site_id::VARCHAR AS care_site_id,
-                             CASE WHEN matches(source_value, 'icu') THEN source_value END AS source,
+                             CASE WHEN matches(source_value, 'icu') AND NOT matches(source_value, 'not_icu')
+                                  THEN source_value END AS source,
                              regexp_extract(source, getvariable('word')) AS word
                       FROM care))
             GROUP BY ALL"""
@@ -68,7 +70,10 @@ def icu_candidates(care: pd.DataFrame, concepts: pd.Series, sites: pd.Series, us
     Sites and source values are `chosen` only where no chosen concept covers their rows.
     """
     care = care.assign(concept=care.name.map(concepts).astype("str"), site=care.care_site_id.map(sites).astype("str"))
-    named = {column: care[column].str.contains(ICU, na=False) for column in ("concept", "site")}
+    named = {
+        column: care[column].str.contains(ICU, na=False) & ~care[column].str.contains(NOT_ICU, na=False)
+        for column in ("concept", "site")
+    }
     looks = named["concept"] | named["site"] | care.source.notna() | care.name.isin(usual)
     share = (care.rows * looks).groupby(care.name).sum() / care.rows.groupby(care.name).sum()
     by_concept = care.name.isin(share.index[share >= MOSTLY].difference(["0"]))
@@ -94,7 +99,7 @@ def horizon_for(name: str, rows: pd.DataFrame, last_year: int) -> int:
     """A first guess at the days until a label is known: what its name says, as `readmission_30d` does, or else the
     longest usual one that leaves most rows of the ID years to learn from. Too long a guess costs rows; too short leaks.
     """
-    if stated := re.search(r"(?i)(?<![\d.])(\d{1,3})[ _-]?(d|days?|w|weeks?|mo|months?|y|yr|years?)(?![a-z])", name):
+    if stated := re.search(r"(?i)(?<![a-z\d.])(\d{1,3})[ _-]?(d|days?|w|weeks?|mo|months?|y|yr|years?)(?![a-z])", name):
         return int(stated[1]) * {"d": 1, "w": 7, "m": 31, "y": 365}[stated[2][0].lower()]
     times = rows.prediction_time[rows.year <= last_year]
     to_spare = (last_year - rows.year[times.index] + 1) * 365 - times.dt.day_of_year

@@ -10,7 +10,6 @@ from .files import File, Schema
 from .settings import DataSettings, Notation
 
 NOTHING = r"^\b\B"  # a regular expression that matches no text
-SAYS_DIED = "(?i)(^|[^a-z])(died|expired|deceased|dead|death|verstorben)([^a-z]|$)"
 
 Tables = Mapping[str, tuple[File, ...]]
 

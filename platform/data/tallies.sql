@@ -39,7 +39,7 @@ WHERE day IS NOT NULL AND NOT EXISTS (
     AND coalesce(next.stop, next.start)::DATE > day);
 
 CREATE VIEW persons AS
-SELECT people.*, death, last_seen FROM people LEFT JOIN died USING (subject_id)
-LEFT JOIN (SELECT subject_id, max(time)::DATE AS last_seen
-           FROM (SELECT subject_id, time FROM recorded UNION ALL SELECT subject_id, stop FROM periods) GROUP BY ALL)
-USING (subject_id) ORDER BY subject_id;
+SELECT people.*, death, last_seen, observed_to FROM people LEFT JOIN died USING (subject_id)
+LEFT JOIN (SELECT subject_id, max(time)::DATE AS last_seen FROM recorded GROUP BY ALL) USING (subject_id)
+LEFT JOIN (SELECT subject_id, max(stop)::DATE AS observed_to FROM periods GROUP BY ALL) USING (subject_id)
+ORDER BY subject_id;

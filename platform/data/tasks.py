@@ -1,6 +1,5 @@
 """The tasks that a study can name: the built-in ones, and those with a file of labels."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -52,10 +51,9 @@ class Task:
 
 
 def read_points(
-    place: Place, setting: str, notation: Notation, export: Iterable[Clock], schema: Schema = POINTS
+    place: Place, setting: str, notation: Notation, clocks: set[Clock], schema: Schema = POINTS
 ) -> pd.DataFrame:
-    """`export` holds the clocks of the events that these times will be compared with."""
-    clocks = set(export)
+    """`clocks` are those of the events that these times will be compared with. It gains the file's own."""
     table = read_all(place, setting, schema, notation, clocks)
     one_of_each(clocks)
     rows = table.to_pandas(types_mapper=pd.ArrowDtype).dropna(how="all")
@@ -67,9 +65,9 @@ def read_points(
     return rows.astype({"subject_id": "int64", "prediction_time": "datetime64[us]"})
 
 
-def read_labels(task: Task, notation: Notation, export: Iterable[Clock] = ()) -> pd.DataFrame:
+def read_labels(task: Task, notation: Notation, clocks: set[Clock] | None = None) -> pd.DataFrame:
     place = Place.of(task.labels or "")
-    rows = read_points(place, f"tasks.{task.name}.labels", notation, export, LABELS)
+    rows = read_points(place, f"tasks.{task.name}.labels", notation, set() if clocks is None else clocks, LABELS)
     rows = rows.astype({"label": "boolean", "label_time": "datetime64[us]"})
     if (early := rows.label_time < day(rows.prediction_time)).any():
         raise InputError(
@@ -111,7 +109,7 @@ def custom(task: Task, rows: pd.DataFrame, persons: pd.DataFrame, end: pd.Timest
     }
     if end is not None:
         # One wait for all rows: positives are often known sooner, and keeping them alone would raise the prevalence.
-        waits = (known - rows.prediction_time)[(day(known) > end) & (day(rows.prediction_time) <= end)]
-        wait = max(horizon, waits.max()) if len(waits) else horizon
-        left_out["its outcome falls after the end of the data"] = day(rows.prediction_time + wait) > end
+        waits, overdue = known - rows.prediction_time, day(known) > end
+        wait = max(horizon, min(waits[overdue].max(), waits.quantile(0.99))) if overdue.any() else horizon
+        left_out["its outcome falls after the end of the data"] = overdue | (day(rows.prediction_time + wait) > end)
     return Labelled(rows.subject_id, rows.prediction_time, rows.label.fillna(False).astype(bool), known, left_out)

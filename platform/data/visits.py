@@ -43,9 +43,10 @@ def check(visits: pd.DataFrame, unexplained: pd.DataFrame, cohort: CohortSetting
 def check_signs(visits: pd.DataFrame, unexplained: pd.DataFrame, cohort: CohortSettings, data: DataSettings) -> None:
     stays, still_open = visits.loc[visits.inpatient, ["visits", "open"]].sum()
     signs = unexplained.groupby("kind").events.sum()
-    unseen = not stays or (cohort.inpatient is None and signs.get("admission", 0) > TOLERATED * stays)
+    admissions = signs.get("admission", 0) + (0 if stays else signs.get("span", 0))
+    unseen = (cohort.inpatient is None or not stays) and admissions > TOLERATED * stays
     unended = min(still_open, signs.get("discharge", 0)) > TOLERATED * stays
-    if len(signs) and (unseen or unended) and cohort.inpatient != () and data.availability == "safe":
+    if (unseen or unended) and cohort.inpatient != () and data.availability == "safe":
         raise InputError(
             "The export shows stays that the study does not recognise, so their billing codes could not wait for the "
             f"discharge. Outside any stay it has {_listed(unexplained.groupby('name').events.sum())}. List the codes "

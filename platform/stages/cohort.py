@@ -105,13 +105,19 @@ def _write(run: Run, source: Source, out: Artifact) -> None:
     labelled, reasons, fatal = {}, {}, []
 
     if custom := [task for task in study.tasks if task.labels]:
-        seen = persons.last_seen.dropna()
-        end = stated or (None if shifted or look_shifted(seen.dt.year) else ending.end_of_records(seen))
+        end = stated or (None if shifted else ending.end_of_records(persons))
         _say_end(run, "records", end)
+        clocks = set(source.clocks)
         for task in custom:
-            labelled[task.name] = tasks.custom(task, tasks.read_labels(task, notation, source.clocks), persons, end)
+            labelled[task.name] = tasks.custom(task, tasks.read_labels(task, notation, clocks), persons, end)
             if not labelled[task.name].subject_id.isin(persons.index).any():
                 reasons[task.name] = "none of its labels is of a patient in the data"
+        if clocks and not source.clocks:
+            run.terminal.say(
+                f"  The labels are in {min(clocks).zone}, and the events state no zone, so they are taken to be in it "
+                "too. If they are not, set data.timezone to theirs.",
+                "yellow",
+            )
 
     if built_in := {task.name: tasks.BUILT_IN[task.name] for task in study.tasks if not task.labels}:
         found = _stays(run, source)
@@ -150,5 +156,5 @@ def _stays(run: Run, source: Source) -> pd.DataFrame:
 
 
 def _say_end(run: Run, what: str, end: pd.Timestamp | None) -> None:
-    if end is not None:
-        run.terminal.say(f"  the {what} end on {end:%Y-%m-%d} (data.end)")
+    when = "on an unknown day, so no row is left out for being near it" if end is None else f"on {end:%Y-%m-%d}"
+    run.terminal.say(f"  the {what} end {when} (data.end)")

@@ -74,7 +74,7 @@ def ingest(run: Run) -> Source:
     marks = events.Marks(inpatient, icu, sorted(set(cohort.died or ())), meanings)
     out = run.store.artifact(
         "events",
-        4,
+        5,
         files=export.tables,
         marks=[marks.inpatient, marks.icu, marks.died, meanings.facts["digest"]],
         settings=[data.notation, *(getattr(data, key) for key in READING)],

@@ -29,9 +29,9 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
     facts, kind = model.facts, MODELS[model.facts["model"]]
     if representations and not (kind.encoder and kind.head):
         raise InputError(f"--representations: {facts['model']} has none. Choose a clmbr model.")
-    read_points(at, "--at", run.study.data.notation, ())  # a mistake in it is found before the export is read
+    read_points(at, "--at", run.study.data.notation, set())  # a mistake in it is found before the export is read
     source = read_source(run)
-    given = read_points(at, "--at", run.study.data.notation, source.clocks)
+    given = read_points(at, "--at", run.study.data.notation, set(source.clocks))
     asked = _at_end_of_day(given) if facts.get("end_of_day", facts["task"] in BUILT_IN) else given
     points = asked[asked.subject_id.isin(read_persons(source.events).index)].drop_duplicates()
     points = points.sort_values(POINT, ignore_index=True)

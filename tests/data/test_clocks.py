@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import exports
+import inline
 from ehrshift.errors import InputError
 
 INSTANTS = pd.to_datetime(["2018-01-10 17:00", "2018-07-10 16:00"], utc=True)  # noon in New York
@@ -61,3 +62,12 @@ def test_a_date_is_not_moved_to_the_evening_before(tmp_path):
 def test_an_unknown_zone(tmp_path):
     with pytest.raises(InputError, match=r"data.timezone: 'Boston'.*America/New_York"):
         exports.source(tmp_path, data={"timezone": "Boston"})
+
+
+def test_events_with_no_zone_are_on_the_study_s_clock(tmp_path, capsys):
+    file = save(tmp_path / "labels.csv", "UTC", prediction_time=INSTANTS, label=True)
+    settings = exports.study(exports.omop(tmp_path / "x"), tasks=[{"name": "t", "labels": file, "horizon": 1}])
+    for overrides, hours in (((), [17, 16]), ([f"data.timezone={NEW_YORK}"], [12, 12])):
+        inline.run(settings, tmp_path / "out", *overrides, until="cohort", quiet=False)
+        assert ("The labels are in UTC" in capsys.readouterr().err) == (not overrides)
+        assert pd.read_parquet(tmp_path / "out/cohort.parquet").prediction_time.dt.hour.tolist() == hours

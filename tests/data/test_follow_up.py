@@ -35,7 +35,10 @@ def test_a_discharge_that_means_death(destination, tables, cohort, tmp_path):
     assert labels(folder, tasks=["mortality", "readmission"], cohort=cohort) == {"mortality": [True]}
 
 
-@pytest.mark.parametrize(("text", "dead"), [("20 - Expired", True), ("Patient Died", True), ("Home/Deadwood", False)])
+@pytest.mark.parametrize(
+    ("text", "dead"),
+    [("20 - Expired", True), ("Patient Died", True), ("Deadwood", False), ("Alive (not deceased)", False)],
+)
 def test_a_destination_in_words(text, dead, tmp_path):
     times = {"visit_start_date": "2018-03-01", "visit_end_date": "2018-03-04", "discharged_to_source_value": text}
     omop = exports.table(
@@ -48,6 +51,27 @@ def test_a_destination_in_words(text, dead, tmp_path):
     ]
     meds = exports.meds(tmp_path / "y", [(1, *row) for row in rows])
     assert labels(omop, tasks="mortality") == labels(meds, tasks="mortality") == {"mortality": [dead]}
+
+
+def test_a_death_in_a_discharge_s_text_or_in_a_unit_s_destination(tmp_path):
+    rows = [
+        ("1950-01-01", "MEDS_BIRTH"),
+        ("2018-03-01", "HOSPITAL_ADMISSION"),
+        ("2018-03-04", "HOSPITAL_DISCHARGE", None, "DIED"),
+    ]
+    folders = [
+        exports.meds(tmp_path / name, [(1, *row) for row in rows], extra=[name])
+        for name in ("text_value", "discharge_location")
+    ]
+    unit = {
+        "visit_detail_start_date": "2018-03-02",
+        "visit_detail_end_date": "2018-03-04",
+        "discharged_to_concept_id": 4216643,
+    }
+    folders.append(
+        exports.table(exports.omop(tmp_path / "x", visit_occurrence=[STAY]), "visit_detail", {"person_id": 1, **unit})
+    )
+    assert [labels(folder, tasks="mortality") for folder in folders] == [{"mortality": [True]}] * 3
 
 
 def test_a_destination_that_nobody_comes_back_from_must_be_explained(tmp_path):
@@ -123,6 +147,13 @@ def test_a_readmission_row_needs_thirty_days_of_observation(tmp_path):
     assert removed == {("readmission", "observation ends within 30 days of discharge"): 3}
 
 
+def test_periods_that_follow_an_unread_table_do_not_leave_the_positives_alone(tmp_path):
+    visits = [f"{n}{STAY[1:]}" for n in range(40)] + [f"{n},11,9201,2018-03-10,2018-03-12" for n in range(10)]
+    periods = [f"{n},2010-01-01,2018-03-{13 if n < 10 else 5:02}" for n in range(40)]
+    tables = {"person": [f"{n},1950" for n in range(40)], "visit_occurrence": visits, "observation_period": periods}
+    assert np.mean(labels(exports.omop(tmp_path / "x", **tables), tasks="readmission")["readmission"]) == 10 / 50
+
+
 def steady(folder, *more, cut=None, keep_open=True, **tables):
     """Three admissions a day through 2019 and 2020, of 2, 4 and 12 nights, each of a patient of their own."""
     visits = []
@@ -145,6 +176,14 @@ def test_the_last_admissions_are_left_out_by_their_date(keep_open, tmp_path):
 
 def test_an_export_that_followed_every_stay_loses_none(tmp_path):
     assert len(exports.cohort(steady(tmp_path / "x"), tasks="long_stay")[0]) == 3 * 731
+
+
+def test_stays_on_a_few_days_show_no_cut(tmp_path):
+    visits = [
+        f"{n},,9201,{2010 + n % 2 * 10}-03-01,{2010 + n % 2 * 10}-03-{3 + n % (11 - n % 2 * 4):02}" for n in range(200)
+    ]
+    folder = exports.omop(tmp_path / "x", person=[f"{n},1950" for n in range(200)], visit_occurrence=visits)
+    assert len(exports.cohort(folder, tasks="long_stay")[0]) == 200
 
 
 @pytest.mark.parametrize(
@@ -171,6 +210,8 @@ def test_the_last_day_of_sparse_and_of_shifted_dates_is_the_last():
     assert ending.last_day(sparse + 150 * 365 * DAY) == sparse[2] + 150 * 365 * DAY
     ragged = pd.Series(pd.Timestamp("2000-01-01") + np.random.default_rng(0).integers(0, 7000, 300) * DAY)
     assert ending.last_day(ragged) == ragged.max()
+    onward = pd.Series(pd.date_range("1900", "2100", freq="30D"))
+    assert ending.last_day(onward) == onward.max(), "many dates in the future are no strays"
 
 
 def custom(folder, header, *rows, data=None, **task):
@@ -189,6 +230,19 @@ def test_a_label_whose_horizon_passes_the_end_of_the_data_is_left_out(tmp_path):
     found, removed = custom(folder, PLAIN, *rows, horizon=365)
     assert (len(found), removed) == (1, {TOO_LATE: 2})
     assert custom(folder, PLAIN, *rows, horizon=365, data={"end": "2021-03-01"})[1] == {TOO_LATE: 1}
+
+
+def test_observation_periods_tell_the_end_of_the_data(tmp_path):
+    periods = [f"{n},2010-01-01,{'2020-12-31' if n % 2 else '2099-12-31'}" for n in range(40)]
+    folder = exports.omop(tmp_path / "x", person=[f"{n},1950" for n in range(40)], observation_period=periods)
+    assert custom(folder, PLAIN, "1,2019-06-01,0", "1,2020-06-01,0", horizon=365)[1] == {TOO_LATE: 1}
+
+
+def test_a_stray_label_time_costs_its_own_row_alone(tmp_path):
+    rows = [f"1,{day},1,{day}" for day in pd.date_range("2019-01-01", periods=200)] + ["1,2018-01-01,0,2099-12-31"]
+    assert custom(exports.omop(tmp_path / "x"), f"{PLAIN},label_time", *rows, data={"end": "2020-12-31"})[1] == {
+        TOO_LATE: 1
+    }
 
 
 def test_a_label_time_stands_for_the_horizon_and_early_positives_do_not_stay_alone(tmp_path):

@@ -23,7 +23,11 @@ OMOP = [
     *(("observation", {"source_value": text}, True) for text in ("Z51.5", "Z515", "V66.7", "V667", "Z66", "W19XXXA")),
     *(("observation", {"source_value": text}, True) for text in ("799.02", "7981", "1123F", "ICD10:Z66")),
     ("observation", {"source_value": "MS-DRG", "value_as_number": 871}, True),
+    *(("observation", {"source_value": text}, True) for text in ("4280", "96.72", "5A1955Z", "z51.5 Palliative care")),
+    *(("observation", {"value_as_string": text}, True) for text in ("Z51.5", "DRG 871 EXPIRED")),
     ("drug_exposure", {"source_value": "J2270"}, True),
+    *(("drug_exposure", {"source_value": text}, False) for text in ("M1234", "DRG00123")),
+    ("measurement", {"source_value": "L1234", "value_as_concept_id": 9191}, False),
     ("measurement", {"source_concept_id": 506, "source_value": "2951-2", "value_as_number": 140}, False),
     ("measurement", {"source_value": "50912"}, False),
     ("measurement", {"source_value": "B12", "value_as_number": 300}, False),
@@ -73,23 +77,31 @@ WAITING = [
     "Diagnose//Z51", "HOSP//DISCHARGE_DIAGNOSIS//x", "CONDITION//432867", "PROCEDURE//96.72", "PROC_9672", "px/9672",
     "DRG871", "MSDRG/871", "APR-DRG//720//4", "drg_code=871", "ICD10CM:Z51.5", "ICD10_Z515", "icd-10-gm|Z51.5",
     "ICD9Proc/96.72", "OPCS4//X70", "CPT:99291", "Z51.5", "Z515", "799.02", "SNOMED/321042", "SNOMED//321042//start",
+    "EHR//ICD10CM:Z51.5", "HOSP//DIAGNOSIS_Z515", "BILL//DRG_871", "PROBLEM//Z51.5", "PrimaryDx//1", "DiagCode//1",
+    "http://hl7.org/fhir/sid/icd-10-cm#Z51.5", "ICDDiag//1", "Diagnóstico//1", "CIE10//Z51", "SURGERY//1", "SCT/1",
+    "OBS//SNOMED/1", "Z66", "S06X0A", "z51.5", "96.72", "5A1955Z",
 ]  # fmt: skip
 TIMELY = [
     "LAB//PROCALCITONIN", "MEDICATION//Procardia", "LAB//pre-procedure_glucose", "DIAGNOSTIC_REPORT//x", "DEVICE//ICD",
     "LAB//ICDH//U", "LOINC/2951-2", "ADMISSION_SOURCE//PROCEDURE_SITE", "PROCEDURE//START//225792", "VITAL//SpO2",
-    "B12", "DRUG//insulin", "MDC_ECG_HEART_RATE", "SECOND_OPINION", "CONDUCTIVITY//1", "DROPS//eye",
+    "TRANSFER_TO//admit//Surgery/Trauma",
+    "DRUG//insulin", "MDC_ECG_HEART_RATE", "SECOND_OPINION", "CONDUCTIVITY//1", "DROPS//eye",
 ]  # fmt: skip
+RESULTS = ["SNOMED/2", "B12", "LAB//Skin Condition//score", "VITAL//Pre-procedure BP//mmHg"]
 
 
 def test_meds_codes_that_say_diagnosis_procedure_or_drg_wait_however_they_are_spelt(tmp_path):
-    rows = [(1, ADMISSION, code) for code in [*WAITING, *TIMELY, "LOCAL//17"]] + [(1, ADMISSION, "SNOMED/2", 1.5)]
-    folder = exports.meds(tmp_path / "x", PERSON + ADMITTED + rows)
+    rows = [(1, ADMISSION, code) for code in [*WAITING, *TIMELY, "LOCAL//17"]] + [
+        (1, ADMISSION, code, 1.5) for code in RESULTS
+    ]
+    rows += [(1, ADMISSION, "DRG//871", 1.5), (1, ADMISSION, "NOTE", None, "ICD10CM/Z51.5")]
+    folder = exports.meds(tmp_path / "x", PERSON + ADMITTED + rows, extra=["text_value"])
     (folder / "metadata").mkdir()
     parents = {"code": ["LOCAL//17", "VITAL//SpO2"], "parent_codes": [["ICD10CM/Z51.5"], ["LOINC/59408-5"]]}
     pd.DataFrame(parents).to_parquet(folder / "metadata/codes.parquet")
     found = exports.available(folder)
-    assert [code for code in [*WAITING, "LOCAL//17"] if found[code] != DISCHARGE] == []
-    assert [code for code in [*TIMELY, "SNOMED/2"] if found[code] != ADMISSION] == []
+    assert [code for code in [*WAITING, "LOCAL//17", "DRG//871", "NOTE"] if found[code] != DISCHARGE] == []
+    assert [code for code in [*TIMELY, *RESULTS] if found[code] != ADMISSION] == []
 
 
 @pytest.mark.parametrize("visit", ["Visit//9201", "Visit//IP", "Visit//Inpatient Visit"])
@@ -125,7 +137,8 @@ def stay_as(admission, discharge, person=1):
         (stay_as("ADMISSION", "DISCHARGE"), [], {}, "ADMISSION: 1, DISCHARGE: 1"),
         (stay_as("ENCOUNTER//INPATIENT//START", "x"), [], {}, "ENCOUNTER//INPATIENT: 1"),
         (stay_as("ICU_ADMISSION//MICU", "ICU_OUT"), [], {}, "ICU_ADMISSION: 1"),
-        (stay_as("ADM", "DIS"), [], {}, "ADM: 1"),
+        (stay_as("ADT//A01", "ADT//A03"), [], {}, "ADT: 2"),
+        (ADMITTED + stay_as("ENCOUNTER//IMP//START", "ENCOUNTER//IMP//END", person=2), [], {}, "ENCOUNTER: 2"),
         (stay_as("ADMISSION", "DISCHARGE"), [], {"inpatient": "ADMISSION"}, "DISCHARGE: 1"),
         (stay_as("ADMISSION", "DISCHARGE"), [], {"inpatient": "ADMISION"}, "ADMISSION: 1"),
         (ADMITTED + stay_as("Admit", "Out", person=2), [], {}, "Admit: 1"),
@@ -146,8 +159,28 @@ def test_the_settings_that_the_refusal_names_settle_it(tmp_path):
     assert found["ICD10CM/Z51.5"] == DISCHARGE
 
 
-def test_with_no_billing_code_no_stay_is_needed(tmp_path):
-    assert exports.available(exports.meds(tmp_path / "x", [*PERSON, (1, ADMISSION, "ICU_ADMISSION")]))
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["ICU_ADMISSION"],
+        *(
+            ["ICD10CM/J06.9", code]
+            for code in ("OUTPATIENT_VISIT", "ENCOUNTER", "PREADMISSION_TESTING", "SYMPTOM//nasal discharge")
+        ),
+    ],
+)
+def test_an_export_that_needs_or_shows_no_stay_is_read(codes, tmp_path):
+    found = exports.available(exports.meds(tmp_path / "x", PERSON + [(1, ADMISSION, code) for code in codes]))
+    assert set(found.values()) == {ADMISSION}
+
+
+def test_codes_of_the_visit_that_led_to_a_stay_wait_for_it(tmp_path):
+    arrival = "2018-02-27 10:00"
+    rows = [(1, arrival, "ED_REGISTRATION"), (1, arrival, "ICD10CM/Z51.5"), (1, ADMISSION, "ED_OUT")]
+    assert exports.available(exports.meds(tmp_path / "x", PERSON + ADMITTED + rows))["ICD10CM/Z51.5"] == DISCHARGE
+    visits = [STAY, f"1,9,9202,{arrival},{ADMISSION}"]
+    folder = exports.omop(tmp_path / "y", visit_occurrence=visits, condition_occurrence=[f"1,5,{arrival}"])
+    assert exports.available(folder) == {"CONDITION//5": DISCHARGE}
 
 
 def test_a_code_waits_for_an_overnight_visit_that_is_no_stay(tmp_path):
@@ -171,6 +204,11 @@ def test_icu_charting_in_meds_waits_for_that_icu_stay(tmp_path):
     ]
     found = exports.available(exports.meds(tmp_path / "x", PERSON + ADMITTED + rows, extra=["icustay_id"]))
     assert [found[row[2]] for row in rows[1:]] == [ICU, ICU, "2018-03-05 09:00", DISCHARGE, ADMISSION]
+
+
+def test_an_id_of_the_whole_stay_holds_nothing_since_its_absence_would_foretell_the_icu(tmp_path):
+    rows = [(*row, None, 77) for row in [*ADMITTED, (1, ADMISSION, "LAB//1"), (1, ICU, "ICU_ADMISSION")]]
+    assert exports.available(exports.meds(tmp_path / "x", PERSON + rows, extra=["icustay_id"]))["LAB//1"] == ADMISSION
 
 
 def test_icu_charting_in_omop_waits_for_its_unit_or_else_the_discharge(tmp_path):

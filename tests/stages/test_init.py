@@ -58,6 +58,7 @@ def test_overnight_visits_that_are_a_small_part_of_their_concept(tmp_path):
 
 def test_text_of_a_few_patients_stays_out_and_their_icu_care_still_counts(tmp_path):
     units = dict.fromkeys(PEOPLE[:30], "MICU") | {30: '"MICU bed 4, JANE ROE"', 31: "ROE_ICU"}
+    units |= dict.fromkeys(PEOPLE[40:80], "ICU step-down")
     care = [f"{n},0,{2010 + n % 4}-03-03 10:00,,,{unit}" for n, unit in units.items()]
     folder = hospital(tmp_path / "x")
     (folder / "visit_detail.csv").write_text("\n".join([exports.HEADERS["visit_detail"], *care]))
@@ -79,7 +80,7 @@ def test_label_files_are_checked(tmp_path):
     folder = hospital(tmp_path / "x")
     (folder / "labels").mkdir()
     for name, header, label in (
-        ("sepsis_7d", "patient_id,prediction_time,value", lambda n: n % 3 == 0),
+        ("t2d_7d", "patient_id,prediction_time,value", lambda n: n % 3 == 0),
         ("cancer", "subject_id,prediction_time,label", lambda n: n % 3 == 0),
         ("never", "subject_id,prediction_time,label", lambda n: False),
         ("broken", "subject_id,prediction_time,label", lambda n: "JANE ROE"),
@@ -87,6 +88,6 @@ def test_label_files_are_checked(tmp_path):
         rows = [f"{n},{2010 + n % 4}-03-02,{label(n)}" for n in PEOPLE]
         (folder / f"labels/{name}.csv").write_text("\n".join([header, *rows]))
     text, settings = init(folder)
-    assert {task["name"]: task["horizon"] for task in settings["tasks"][1:]} == {"cancer": 180, "sepsis_7d": 7}
+    assert {task["name"]: task["horizon"] for task in settings["tasks"][1:]} == {"cancer": 180, "t2d_7d": 7}
     assert text.count("CHECK the horizon") == 2
     assert ("Left out: broken" in text, "Left out: never" in text, "ROE" in text) == (True, True, False)
