@@ -46,7 +46,9 @@ def end_of_records(persons: pd.DataFrame) -> pd.Timestamp | None:
     if look_shifted(seen.dt.year):
         return None
     shared = observed[observed <= pd.Timestamp(date.today())].value_counts()
-    ends = [*shared.index[shared >= max(10, len(observed) / 5)], *[last_day(seen)] * (seen.nunique() >= DENSE)]
+    ends = list(shared.index[shared >= max(10, len(observed) / 5)])
+    if seen.nunique() >= DENSE:
+        ends.append(last_day(seen))
     return max(ends, default=None)
 
 
