@@ -12,9 +12,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from ehrshift.eval.bootstrap import Sample, bootstrap, interval
-from ehrshift.eval.contrasts import ALPHA, PRIMARY_METRICS, Contrast, holm
-from ehrshift.eval.metrics import ACE, AUPRC, AUROC, BETTER
+from ehrshift.eval.scoring.bootstrap import Sample, bootstrap, interval
+from ehrshift.eval.scoring.contrasts import ALPHA, PRIMARY_METRICS, Contrast, holm
+from ehrshift.eval.scoring.scorer import ACE, AUPRC, AUROC, BETTER
 
 ROWS, MIN_EVENTS, REFERENCE_PREVALENCE = 1500, 100, 0.1
 

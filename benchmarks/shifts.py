@@ -12,13 +12,13 @@ from pathlib import Path
 import pandas as pd
 
 from ehrshift import api, study
-from ehrshift.cluster import InProcess
-from ehrshift.data.simulator.settings import Simulation
+from ehrshift.data.simulator.simulation import Simulation
+from ehrshift.runtime.cluster import InProcess
+from ehrshift.runtime.store import Place
+from ehrshift.runtime.terminal import Terminal
+from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages import graph
 from ehrshift.stages.run import Run
-from ehrshift.store import Place
-from ehrshift.terminal import Terminal
-from ehrshift.tracking import Tracker
 
 YEARS = {"id": "2009-2012", "ood": ["2013-2016", "2017-2021"]}
 

@@ -12,6 +12,6 @@ excludes:
   - "!/ehrshift/**/*.py"
   - "!/ehrshift/**/*.sql"
   - "!/ehrshift/*.yaml"
-  - "!/ehrshift/eval/templates/*"
+  - "!/ehrshift/eval/report/templates/*"
 env_vars:
   MLFLOW_DISABLE_TELEMETRY: "true"

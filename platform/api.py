@@ -17,25 +17,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from . import chatter, folder
 from . import study as studies
-from .arguments import checked
-from .cluster import InProcess, RayBackend
-from .data import events
-from .data.files import estimate_rows
-from .data.listing import walk
-from .data.simulator.settings import Simulation
+from .commands.arguments import checked
+from .data.simulator.simulation import Simulation
+from .data.sources import sharding
+from .data.sources.files.listing import walk
+from .data.sources.files.reading import estimate_rows
 from .errors import InputError, PredictionWarning, RunError
 from .eval.names import oracle_of
-from .eval.tables import to_csv
-from .private_ray import relayed_to_log
+from .runtime import chatter, folder
+from .runtime.cluster import InProcess, RayBackend
+from .runtime.private_ray import relayed_to_log
+from .runtime.spreadsheet import to_csv
+from .runtime.store import Place, Store
+from .runtime.terminal import Terminal
+from .runtime.tracking import Tracker
 from .stages import graph
 from .stages.run import Run
-from .store import Place, Store
 from .study import Study
-from .terminal import Terminal
-from .tracking import Tracker
-from .train import bundle
+from .train import saved_model
 
 Location = str | os.PathLike[str]
 
@@ -95,7 +95,7 @@ def run(
 @checked
 def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[str] = (), quiet: bool = False) -> str:
     """Profile an export, write a commented study file for it, and return that file's text."""
-    from .stages import starter, survey
+    from .commands import init, survey
 
     target, terminal = Place.of(out), Terminal(quiet)
     if target.exists():
@@ -103,7 +103,7 @@ def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[st
     settings = studies.build({"data": {"path": data}, "years": NO_YEARS}, overrides)
     years = settings.years if any(override.startswith("years") for override in overrides) else None
     with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), small=_is_small) as this:
-        text = starter.compose(survey.survey(this, years), target.parent.uri)
+        text = init.compose(survey.survey(this, years), target.parent.uri)
     target.write_bytes(text.encode())
     terminal.show(f"{text}\n# Written to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
     return text
@@ -121,7 +121,7 @@ def evaluate(
     quiet: bool = False,
 ) -> Result:
     """Intervals, comparisons, the back-test and the report for predictions that were made elsewhere."""
-    from .stages.external import evaluate_file
+    from .commands.evaluate import evaluate_file
 
     given = {"data": {"path": file}, "years": {"id": id, "ood": ood}}
     settings = studies.build(given, overrides, source="evaluate", allowed=EVALUATION_KEYS)
@@ -150,9 +150,9 @@ def predict(
 
     Each reason to doubt them is a `PredictionWarning`, and is listed in the frame's `attrs["notes"]`.
     """
-    from .stages.scoring import score
+    from .commands.predict import score
 
-    saved, terminal = bundle.open_model(Place.of(model), "MODEL"), Terminal(quiet)
+    saved, terminal = saved_model.open_model(Place.of(model), "MODEL"), Terminal(quiet)
     target = None if out is None else Place.of(out)
     if target and not target.uri.lower().endswith((".parquet",) if representations else (".parquet", ".csv")):
         raise InputError(f"--out: {target} must end in .parquet{'' if representations else ' or .csv'}.")
@@ -191,7 +191,7 @@ def predict(
 @checked
 def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: float | str | Sequence[str]) -> None:
     """Write a synthetic OMOP export into a new or empty folder. `settings` are those of `Simulation`."""
-    from .data.simulator import export
+    from .data.simulator import writing
 
     if unknown := settings.keys() - (known := asdict(DEMO_HOSPITAL).keys()):
         raise InputError(f"simulate has no setting {min(unknown)}. Choose among {', '.join(known)}.")
@@ -199,7 +199,7 @@ def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: f
         raise InputError(f"--out: simulate needs a local folder, and {out} is none.")
     simulation = Simulation(patients, **settings)  # type: ignore[arg-type]  # it checks each itself
     with Terminal(quiet).progress("simulating patients", patients) as advance:
-        export.simulate(simulation, Path(out), advance)
+        writing.simulate(simulation, Path(out), advance)
 
 
 @checked
@@ -302,7 +302,7 @@ def _holds_scores(file: Place) -> bool:
 
 
 def _is_small(this: Run) -> bool:
-    return events.plan(this.export)[1] < SMALL
+    return sharding.plan(this.export)[1] < SMALL
 
 
 def _summarise(this: Run, timings: pd.DataFrame) -> Result:

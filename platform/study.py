@@ -12,15 +12,16 @@ from typing import Annotated, Any, get_args, get_type_hints
 import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
-from .capacity import Resources
+from .data.cohort.folds import Seeds
+from .data.cohort.tasks import BUILT_IN, Task
+from .data.cohort.years import Span, Years
 from .data.settings import CohortSettings, DataSettings, FeatureSettings
-from .data.tasks import BUILT_IN, Task
-from .data.years import Span, Years
 from .errors import InputError, without_secrets
-from .eval.settings import ReportSettings
-from .store import Place
+from .eval.thresholds import ReportSettings
+from .runtime.capacity import Resources
+from .runtime.store import Place
+from .train.axes import Values
 from .train.catalogue import DEFAULT_MODELS, ENCODERS, MODELS
-from .train.grids import Values
 from .tune.grids import EteSettings, Grids, PretrainingSettings
 
 MAX_VALUES, MAX_DEPTH = 100_000, 20  # of a YAML text, with each alias written out
@@ -63,6 +64,10 @@ class Study:
             for encoder in () if isinstance(named, int) else named:
                 if encoder not in ENCODERS:
                     raise ValueError(f"{key}: there is no encoder {encoder!r}.{_hint(encoder, list(ENCODERS))}")
+
+    @property
+    def seeds(self) -> Seeds:
+        return Seeds(split=self.seed, training=self.seed, bootstrap=self.seed)
 
     @property
     def side_files(self) -> dict[str, str]:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from ehrshift.capacity import Needs, Resources
-from ehrshift.cluster import RayBackend
 from ehrshift.errors import InputError
-from ehrshift.store import Artifact, Place, Store
-from ehrshift.train import devices
+from ehrshift.runtime import devices
+from ehrshift.runtime.capacity import Needs, Resources
+from ehrshift.runtime.cluster import RayBackend
+from ehrshift.runtime.store import Artifact, Place, Store
 from processes import kill_tree, wait_for
 
 HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"  # as Ray's fake provider knows it

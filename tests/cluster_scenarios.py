@@ -173,7 +173,7 @@ def test_what_would_fail_later_is_refused_before_any_work(arguments, environment
 
 
 def test_a_cluster_with_no_autoscaler_is_waited_for_briefly(cluster):
-    program = "import ray, ehrshift.cluster as c; ray.init(); assert c._has_no_autoscaler()"
+    program = "import ray, ehrshift.runtime.cluster as c; ray.init(); assert c._has_no_autoscaler()"
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"RAY_ADDRESS": HEAD}, check=True)
 
 
@@ -185,7 +185,7 @@ def test_a_failed_job_says_so_and_no_patient_data_is_uploaded(cluster):
         for path in cluster.scratch.glob("session_latest/runtime_resources/working_dir_files/**/*")
         if path.is_file()
     ]
-    assert {"cli.py", "events.sql", "report.html", "test.yaml"} <= {path.name for path in uploaded}
+    assert {"cli.py", "availability.sql", "report.html", "test.yaml"} <= {path.name for path in uploaded}
     assert not [path for path in uploaded if path.read_bytes() == b"patient data"]
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import inline
-from ehrshift.data.events import read_events
+from ehrshift.data.sources.sharding import read_events
 from ehrshift.stages.events import read_source
 
 YEARS = {"id": "2000-2019", "ood": "2020-2030"}

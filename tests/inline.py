@@ -1,21 +1,21 @@
 """Runs a study's stages in the test's own process, for tests of what is computed rather than of where."""
 
 from ehrshift import study as studies
-from ehrshift.cluster import InProcess
+from ehrshift.runtime.cluster import InProcess
+from ehrshift.runtime.store import Place
+from ehrshift.runtime.terminal import Terminal
+from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages import graph
 from ehrshift.stages.run import Run
-from ehrshift.store import Place
-from ehrshift.terminal import Terminal
-from ehrshift.tracking import Tracker
 
 
 class Inline(InProcess):
     def __init__(self):
         self.trials = []
 
-    def run_trials(self, trials, *arguments):
-        self.trials += trials
-        super().run_trials(trials, *arguments)
+    def run_trials(self, launch, trials, *arguments):
+        self.trials += [trial.step for trial in trials]
+        super().run_trials(launch, trials, *arguments)
 
 
 def start(settings, out, *overrides, tracker=None, quiet=True):

@@ -16,8 +16,8 @@ import pytest
 import exports
 import inline
 from ehrshift import api, served
+from ehrshift.commands import predict as scoring
 from ehrshift.errors import InputError, PredictionWarning, without_secrets
-from ehrshift.stages import scoring
 
 pytestmark = pytest.mark.filterwarnings("ignore::ehrshift.errors.PredictionWarning")
 

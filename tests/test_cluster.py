@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ehrshift.folder import exclusive
-from ehrshift.store import Place
+from ehrshift.runtime.folder import exclusive
+from ehrshift.runtime.store import Place
 
 
 def test_a_new_results_folder_is_private_and_an_old_one_is_left_as_it_is(tmp_path):

@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 
 import inline
+from ehrshift.runtime.store import Place
+from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages.graph import STAGES
-from ehrshift.store import Place
-from ehrshift.tracking import Tracker
 from processes import COMMAND, alive, descendants, ehrshift, kill_tree, wait_for
 
 RUN = ["run", "study.yaml", "--out", "out"]

@@ -9,14 +9,15 @@ from sklearn.metrics import roc_auc_score
 
 import inline
 from ehrshift import api
-from ehrshift.data import counts, omop, timelines
-from ehrshift.data.counts import POINT, Counts
-from ehrshift.data.ontology import Ontology
-from ehrshift.data.vocabulary import Vocabulary
+from ehrshift.data.features import counts, timelines
+from ehrshift.data.features.counts import POINT, Counts
+from ehrshift.data.features.vocabulary import Vocabulary
+from ehrshift.data.sources import omop
+from ehrshift.data.sources.ontology import Ontology
 from ehrshift.stages.cohort import build_cohort
 from ehrshift.stages.events import read_source
 from ehrshift.stages.features import build_features
-from ehrshift.train import saved
+from ehrshift.train import training
 from ehrshift.train.batches import build
 from ehrshift.train.sequences import read_hierarchy, read_sequences
 
@@ -87,13 +88,13 @@ def inputs(run, features, source, points):
     every = np.ones(len(points), bool)
     names = Counts(counted, points).fit(every, 1)
     batch = build(read_sequences(lines, points, 4000), np.arange(len(points)), read_hierarchy(lines))
-    networks = [trial.out for trial in run.backend.trials if isinstance(trial, saved.Training)]
+    networks = [trial.out for trial in run.backend.trials if isinstance(trial, training.Training)]
     assert len(networks) == 6  # CLMBR, and end to end for two tasks, with each architecture
     return {
         "names": list(names),
         "counts": Counts(counted, points).transform(every, names).toarray(),
         "days": [batch.bags.starts, batch.bags.values, batch.time, batch.row_days],
-        "outputs": [saved.apply(network, lines, [points])[0] for network in networks],
+        "outputs": [training.apply(network, lines, [points])[0] for network in networks],
     }
 
 
@@ -162,7 +163,7 @@ def test_test_patients_and_later_years_leave_everything_fitted_identical(patient
     logits = [pd.read_parquet(f"{run.out}/predictions.parquet").query("split == 'test'") for run in (before, after)]
     assert (logits[0].logit != logits[1].logit).groupby(logits[0].model).any().all(), "every model read the change"
 
-    (pretraining,) = (t for t in before.backend.trials if isinstance(t, saved.Training) and "label" not in t.train)
+    (pretraining,) = (t for t in before.backend.trials if isinstance(t, training.Training) and "label" not in t.train)
     seen = pd.concat([pretraining.train, pretraining.validation]).subject_id
     assert not seen.isin(cohort.subject_id[cohort.split != "train"]).any()
     assert seen.isin(cohort.subject_id).all() == (patients == "cohort")

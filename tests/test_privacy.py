@@ -15,9 +15,9 @@ import pytest
 import exports
 import inline
 from ehrshift import api
-from ehrshift.data.cohort import split_of
-from ehrshift.store import Place
-from ehrshift.tracking import Tracker
+from ehrshift.data.cohort.attrition import split_of
+from ehrshift.runtime.store import Place
+from ehrshift.runtime.tracking import Tracker
 
 PATIENTS, OWN = 2400, "MEDICATION//own supply, per wife JANE ROE 555-0142"
 RARE = ["JANE ROE", "SECRET", "OF20", "4242.25"]  # OF20 marks what twenty patients have

@@ -9,7 +9,7 @@ from processes import alive
 
 PROGRAM = """
 import subprocess, sys
-from ehrshift.private_ray import private_ray
+from ehrshift.runtime.private_ray import private_ray
 
 def stray():
     silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -47,16 +47,16 @@ PRIVATE = "with private_ray(1): assert ray.get(ray.remote(lambda: 1).remote()) =
 
 @pytest.mark.parametrize("steps", [(OWN, PRIVATE), (PRIVATE, OWN)], ids=["before", "after"])
 def test_the_caller_can_run_a_ray_of_their_own(steps, namespace, tmp_path):
-    run(namespace, tmp_path, "\n".join(["import ray; from ehrshift.private_ray import private_ray", *steps]))
+    run(namespace, tmp_path, "\n".join(["import ray; from ehrshift.runtime.private_ray import private_ray", *steps]))
 
 
 BACKEND = """
 import os, time, pytest, ray
-from ehrshift.capacity import Needs, Resources
-from ehrshift.cluster import RayBackend
-from ehrshift.data import parallel
+from ehrshift.runtime.capacity import Needs, Resources
+from ehrshift.runtime.cluster import RayBackend
+from ehrshift.runtime import ray_data as parallel
 from ehrshift.errors import RunError
-from ehrshift.store import Place
+from ehrshift.runtime.store import Place
 
 def meet(own, other):
     Place.of(f"~/{own}").write_bytes(b"")

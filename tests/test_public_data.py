@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 import exports
 import inline
 from ehrshift import study
+from ehrshift.commands import init, survey
 from ehrshift.errors import InputError
-from ehrshift.stages import starter, survey
-from ehrshift.store import Place
+from ehrshift.runtime.store import Place
 
 TESTS = Path(__file__).parent
 ALL_YEARS = {"id": "2100-2160", "ood": "2161-2250"}
@@ -67,7 +67,7 @@ def test_the_default_visit_concepts_are_refused_on_mimic(public_data, tmp_path):
 )
 def test_init_writes_a_study_that_runs(name, public_data, tmp_path):
     run = inline.start({"data": {"path": public_data / name}, "years": exports.YEARS}, tmp_path)
-    (tmp_path / "study.yaml").write_text(starter.compose(survey.survey(run), str(tmp_path)))
+    (tmp_path / "study.yaml").write_text(init.compose(survey.survey(run), str(tmp_path)))
     settings = study.read(Place.of(tmp_path / "study.yaml"))
     done = inline.run(settings, tmp_path, "models=count_lr", "bootstrap=50", until="metrics")
 

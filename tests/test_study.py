@@ -5,7 +5,7 @@ import pytest
 
 from ehrshift import study
 from ehrshift.errors import InputError
-from ehrshift.store import Place
+from ehrshift.runtime.store import Place
 
 LEAST = "data: {path: export}\nyears: {id: 2009-2012, ood: [2013-2016, 2017]}\n"
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ehrshift.train.batches import Hierarchy, Lists, Sequences, offsets
-from ehrshift.train.settings import Network
+from ehrshift.train.schedule import Network
 
 PARENTS = {0: [], 1: [], 2: [0], 3: [0], 4: [1], 5: [2], 6: [2, 4], 7: [3], 8: [3], 9: [6]}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]

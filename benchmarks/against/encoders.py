@@ -11,8 +11,8 @@ import torch
 
 from ehrshift.train import loop
 from ehrshift.train.batches import Sequences
-from ehrshift.train.models import NextDay
-from ehrshift.train.settings import Network, Schedule
+from ehrshift.train.encoders.encoder import NextDay
+from ehrshift.train.schedule import Network, Schedule
 
 from . import Result, stock, timed
 from .timelines import NODES, hierarchy, timelines

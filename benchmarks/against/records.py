@@ -13,15 +13,15 @@ import pandas as pd
 
 from ehrshift import api
 from ehrshift import study as studies
-from ehrshift.cluster import RayBackend
-from ehrshift.data import counts
-from ehrshift.data.tokens import last_of
+from ehrshift.data.features import counts
+from ehrshift.data.features.tokens import last_of
+from ehrshift.runtime.cluster import RayBackend
+from ehrshift.runtime.store import Place
+from ehrshift.runtime.terminal import Terminal
+from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages.events import Source, read_source
 from ehrshift.stages.features import count, fit_ranges
 from ehrshift.stages.run import Run
-from ehrshift.store import Place
-from ehrshift.terminal import Terminal
-from ehrshift.tracking import Tracker
 
 from . import Result, environment, timed
 

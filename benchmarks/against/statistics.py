@@ -13,10 +13,10 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from ehrshift.eval import bootstrap as ours
+from ehrshift.eval.scoring import bootstrap as ours
 from ehrshift.train.catalogue import HEADS
-from ehrshift.train.heads import search
-from ehrshift.train.logistic import log_loss
+from ehrshift.train.heads.fitting import search
+from ehrshift.train.heads.logistic import log_loss
 from ehrshift.tune.grids import points
 
 from . import Result, environment, timed

@@ -8,9 +8,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.data import DataLoader, Dataset
 
 from ehrshift.train.batches import Hierarchy, Noise, Sequences, build, plan, spans
+from ehrshift.train.encoders.encoder import Learner
 from ehrshift.train.loop import INFERENCE_DAYS
-from ehrshift.train.models import Learner
-from ehrshift.train.settings import Network, Schedule
+from ehrshift.train.schedule import Network, Schedule
 
 LOADERS = 8  # processes that build batches for a GPU, so that it never waits for them
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ..capacity import Count
-from .billing import CHARTED, MEDS_CODES
+from ..runtime.capacity import Count
+from .sources.billing import CHARTED, MEDS_CODES
 
 MAX_EVENTS_A_PATIENT = 10_000_000
 MAX_CONTEXT = 50_000

@@ -30,4 +30,4 @@ def connect(**inputs: object) -> Database:
 
 
 def script(name: str) -> str:
-    return files(__package__).joinpath(f"{name}.sql").read_text(encoding="utf-8")
+    return files(__package__).joinpath(f"sources/{name}.sql").read_text(encoding="utf-8")

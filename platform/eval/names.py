@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..data.tasks import BUILT_IN
+from ..data.cohort.tasks import BUILT_IN
 from ..train.catalogue import MODELS
 
 TASK_TITLES = {name: outcome.title for name, outcome in BUILT_IN.items()}

@@ -1,17 +1,21 @@
 """The cohort stage: each task's rows, and which tasks can be fitted."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
-from ..data import ending, stays, tasks
-from ..data.calendar import SHIFTED, Calendar, look_shifted
-from ..data.cohort import Cohort, culprit, enough_patients, learnable, why_not_fitted
-from ..data.events import read_persons
-from ..data.files import list_files
+from ..data.cohort import ending, stays, tasks
+from ..data.cohort.attrition import Cohort, culprit, enough_patients, learnable, why_not_fitted
+from ..data.cohort.calendar import SHIFTED, Calendar, look_shifted
+from ..data.cohort.domains import Domains
+from ..data.cohort.folds import Fold
+from ..data.cohort.years import Years
+from ..data.sources.files.reading import list_files
+from ..data.sources.sharding import read_persons
 from ..errors import InputError
-from ..eval.tables import to_csv
-from ..store import Artifact, Place
+from ..runtime.spreadsheet import to_csv
+from ..runtime.store import Artifact, Place
 from .events import Source
 from .run import Run
 
@@ -23,6 +27,17 @@ class Rows:
     calendar: Calendar
     training_patients: pd.Series  # of the ID years
     skipped: dict[str, str] = field(default_factory=dict)  # the tasks that cannot be fitted, each with its reason
+    years: Years | None = None
+
+    @cached_property
+    def domains(self) -> Domains:
+        assert self.years
+        return Domains.of(self.years, single_years=not self.calendar.banded)
+
+    @property
+    def fold(self) -> Fold:
+        """That of every model but the oracles."""
+        return Fold(self.domains.id)
 
 
 def build_cohort(run: Run, source: Source) -> Rows:
@@ -58,7 +73,9 @@ def build_cohort(run: Run, source: Source) -> Rows:
     _note_thin_groups(run, fitted)
     training = rows.subject_id[learnable(rows, study.years.id, "train") & rows.task.isin(fitted)]
     offsets = (out / "offsets.parquet").read_frame().set_index("subject_id") if study.data.year_offsets else None
-    return Rows(out, fitted, Calendar(offsets), training.drop_duplicates().sort_values(ignore_index=True), skipped)
+    return Rows(
+        out, fitted, Calendar(offsets), training.drop_duplicates().sort_values(ignore_index=True), skipped, study.years
+    )
 
 
 def _note_thin_groups(run: Run, fitted: dict[str, pd.DataFrame]) -> None:

@@ -6,15 +6,16 @@ from typing import Any
 
 import pandas as pd
 
+from ..data.cohort.years import Span
 from ..data.hashing import uniform
-from ..data.years import Span
 from ..errors import InputError
-from ..store import Artifact, Place
+from ..runtime.steps import Job
+from ..runtime.store import Artifact, Place
 from ..study import Study
-from ..train import bundle
+from ..train import saved_model
 from ..train.catalogue import MODELS
-from ..train.saved import Training
-from ..train.settings import Network, Schedule
+from ..train.schedule import Network, Schedule
+from ..train.training import Training, TrainingFacts
 from ..tune import grids
 from ..tune.grids import TrainingSettings
 from .events import Source
@@ -38,7 +39,7 @@ def open_reused(study: Study) -> dict[str, Artifact]:
     models = {}
     for architecture, path in study.pretraining.reuse.items():
         setting = f"pretraining.reuse.{architecture}"
-        models[architecture] = bundle.open_model(Place.of(path), setting)
+        models[architecture] = saved_model.open_model(Place.of(path), setting)
         facts = models[architecture].facts
         if not MODELS[facts["model"]].head or MODELS[facts["model"]].encoder != architecture:
             raise InputError(f"{setting}: {path} is {facts['model']}. Name a clmbr_{architecture} model.")
@@ -61,11 +62,13 @@ def open_reused(study: Study) -> dict[str, Artifact]:
     return models
 
 
-def training(run: Run, timelines: Artifact, train: pd.DataFrame, validation: pd.DataFrame, **settings: Any) -> Training:
+def training(
+    run: Run, timelines: Artifact, train: pd.DataFrame, validation: pd.DataFrame, **settings: Any
+) -> Job[TrainingFacts]:
     """A neural trial under its key. `settings` are the `network`, the `schedule` and perhaps the `start`."""
     inputs = {"timelines": timelines, "train": train, "validation": validation, "start": None, **settings}
     inputs |= {"context": run.study.features.context, "seed": run.study.seed}
-    return Training(run.store.artifact("network", 2, **inputs), **inputs)
+    return run.job(Training(**inputs))
 
 
 def grid_trials(
@@ -76,7 +79,7 @@ def grid_trials(
     points: tuple[pd.DataFrame, pd.DataFrame],
     settings: TrainingSettings,
     start: Artifact | None = None,
-) -> list[Training]:
+) -> list[Job[TrainingFacts]]:
     assert settings.epochs is not None
     assert settings.batch_days is not None
     schedule = Schedule(settings.epochs, settings.patience, settings.batch_days, settings.day_dropout)
@@ -86,13 +89,13 @@ def grid_trials(
     ]
 
 
-def smaller(run: Run, trial: Training, share: float) -> Training:
+def smaller(run: Run, trial: Training, share: float) -> Job[TrainingFacts]:
     """The same pretraining on a share of its patients. A smaller share is part of every larger one."""
     kept = trial.train[uniform("size", run.study.seed, trial.train.subject_id) < share]
     return training(run, trial.timelines, kept, trial.validation, network=trial.network, schedule=trial.schedule)
 
 
-def untrained(run: Run, trial: Training) -> Training:
+def untrained(run: Run, trial: Training) -> Job[TrainingFacts]:
     schedule = replace(trial.schedule, epochs=0)
     return training(run, trial.timelines, trial.train, trial.validation, network=trial.network, schedule=schedule)
 

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ..data import events, omop, visits
-from ..data.clocks import Clock, one_of_each
-from ..data.ontology import Ontology
-from ..data.reader import Export
+from ..data.cohort import visits
 from ..data.settings import READING, DataSettings, Notation
+from ..data.sources import omop, sharding
+from ..data.sources.files.clocks import Clock, one_of_each
+from ..data.sources.ontology import Ontology
+from ..data.sources.reader import Export
 from ..errors import InputError
-from ..eval.tables import to_csv
-from ..store import Artifact, digest
+from ..runtime.spreadsheet import to_csv
+from ..runtime.store import Artifact, digest
 from .run import Run
 
 
@@ -71,7 +72,7 @@ def ingest(run: Run) -> Source:
     meanings = run.store.artifact("meanings", 1, files=export.vocabulary, inpatient=inpatient)
     if run.missing(meanings):
         run.map_shards("vocabulary's meanings", _write_meanings, [(meanings, export, inpatient, data.notation)])
-    marks = events.Marks(inpatient, icu, sorted(set(cohort.died or ())), meanings)
+    marks = sharding.Marks(inpatient, icu, sorted(set(cohort.died or ())), meanings)
     out = run.store.artifact(
         "events",
         5,
@@ -95,20 +96,20 @@ def _write_meanings(out: Artifact, export: Export, inpatient: list[str], notatio
     out.commit(digest=digest(pairs))
 
 
-def _shard(run: Run, export: Export, data: DataSettings, marks: events.Marks, out: Artifact) -> None:
-    parts, rows = events.plan(export)
-    shards, schemas = run.study.resources.shards or events.count_shards(rows), export.reader.schemas(data)
+def _shard(run: Run, export: Export, data: DataSettings, marks: sharding.Marks, out: Artifact) -> None:
+    parts, rows = sharding.plan(export)
+    shards, schemas = run.study.resources.shards or sharding.count_shards(rows), export.reader.schemas(data)
     out.place.delete()
     try:
         jobs = [(t, files, schemas[t], data.notation, shards, out / f"dealt/{n}") for n, (t, files) in enumerate(parts)]
-        dealt = run.map_shards("reading files", events.deal, jobs)
+        dealt = run.map_shards("reading files", sharding.deal, jobs)
         clocks = one_of_each(clock for job in dealt for clock in job.clocks)
         tallies = run.map_shards(
-            "sharding", events.finish, [(out, shard, dealt, export.reader, data, marks) for shard in range(shards)]
+            "sharding", sharding.finish, [(out, shard, dealt, export.reader, data, marks) for shard in range(shards)]
         )
     finally:
         (out / "dealt").delete()
-    events.summarise(out, dealt, tallies)
+    sharding.summarise(out, dealt, tallies)
     (out / "accounting.csv").write_bytes(to_csv((out / "accounting.parquet").read_frame()))
     patients = sum(out.shard(shard, "persons.parquet").read_table(["subject_id"]).num_rows for shard in range(shards))
     if not patients:

@@ -5,23 +5,23 @@ import re
 import numpy as np
 import pandas as pd
 
-from ..data import usage
-from ..data.cohort import learnable
-from ..data.counts import BIN, Counts
-from ..data.tokens import STATE
-from ..data.usage import Steps
-from ..data.years import Span
-from ..eval import causes, recoding
-from ..eval.contrasts import ALPHA
+from ..data.cohort.attrition import learnable
+from ..data.cohort.years import Span
+from ..data.features import usage
+from ..data.features.counts import BIN, Counts
+from ..data.features.tokens import STATE
+from ..data.features.usage import Steps
+from ..eval.scoring.contrasts import ALPHA
+from ..eval.shift import causes, recoding
 from ..eval.tables import table
-from ..store import Artifact
+from ..runtime.store import Artifact
 from ..train.catalogue import MODELS
 from .cohort import Rows
 from .events import Source
 from .features import Features
+from .pages import commit_tables, read_tables
 from .predictions import Fits
 from .repair import content
-from .results import commit_tables, read_tables
 from .run import Run
 
 MIN_ROWS, MIN_SHARE = 25, 0.002  # of a covariate

@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ..data import audit, counts, timelines, tokens, vocabulary
-from ..data.calendar import Calendar
-from ..data.cohort import learnable, split_of
-from ..data.counts import POINT, Counts, points_by_shard
-from ..data.events import read_persons
-from ..data.ontology import Ontology
-from ..data.vocabulary import Vocabulary
+from ..data.cohort.attrition import learnable, split_of
+from ..data.cohort.calendar import Calendar
+from ..data.features import audit, counts, timelines, tokens, vocabulary
+from ..data.features.counts import POINT, Counts, points_by_shard
+from ..data.features.vocabulary import Vocabulary
+from ..data.sources.ontology import Ontology
+from ..data.sources.sharding import read_persons
 from ..errors import InputError
-from ..store import Artifact
+from ..runtime.store import Artifact
 from ..train.catalogue import MODELS
 from .cohort import Rows
 from .events import Source
@@ -67,15 +66,9 @@ def shareable_ranges(ranges: pd.DataFrame, min_cell: int) -> pd.DataFrame:
 
 
 def count(run: Run, source: Source, ranges: Artifact, tasks: Mapping[str, pd.DataFrame]) -> dict[str, Counts]:
-    # Keys come from the points, so tasks that predict at the same times share their features.
-    min_cell = run.study.report.min_cell
-    counted = {
-        task: Counts(run.store.artifact("counts", 1, ranges=ranges, points=own[POINT]), own[POINT], min_cell)
-        for task, own in tasks.items()
-    }
-    wanted = {each.artifact: each.points for each in counted.values()}
-    run.fill("count features", [(partial(counts.write, source.events, ranges), wanted)], source.shards)
-    return counted
+    steps = {task: counts.CountFeatures(source.events, ranges, own[POINT]) for task, own in tasks.items()}
+    made = run.fill("count features", steps, source.shards)
+    return {task: Counts(out, steps[task].points, run.study.report.min_cell) for task, out in made.items()}
 
 
 def adopt(run: Run, source: Source, model: Artifact, setting: str) -> Features:

@@ -7,12 +7,12 @@ from typing import TypeVar
 import pandas as pd
 import yaml
 
-from .. import folder
-from ..data import tasks
-from ..data.listing import walk
+from ..data.cohort import tasks
+from ..data.sources.files.listing import walk
 from ..errors import InputError, RunError
-from ..eval.tables import to_csv
-from ..store import DAMAGED, Place, digest
+from ..runtime import folder
+from ..runtime.spreadsheet import to_csv
+from ..runtime.store import DAMAGED, Place, digest
 from ..train.catalogue import MODELS
 from ..tune import grids
 from .cohort import Rows, build_cohort, check_years, why_deaths_are_unsure
@@ -20,11 +20,11 @@ from .encoders import build_encoders, open_reused
 from .events import Source, read_source
 from .features import build_features
 from .metrics import measure
-from .models import save_models
 from .predictions import predict
 from .probes import probe
 from .report import provenance, write_report
 from .run import Pending, Run
+from .saving import save_models
 
 STAGES = ("events", "cohort", "features", "encoders", "predictions", "metrics", "report")
 

@@ -3,19 +3,19 @@
 from functools import partial
 from typing import Any
 
-from ..eval import catalogue
-from ..eval.causes import with_names
-from ..eval.evaluate import combine, evaluate
-from ..store import Artifact
+from ..eval.scoring import definitions
+from ..eval.scoring.measure import combine, evaluate
+from ..eval.shift.causes import with_names
+from ..runtime.store import Artifact
 from . import probes
 from .cohort import Rows
 from .events import Source
 from .explain import explain
 from .features import Features
+from .pages import commit_tables, read_tables, stacked
 from .predictions import Fits
-from .privacy import published
+from .publishing import published
 from .repair import content, repair
-from .results import commit_tables, read_tables, stacked
 from .run import Run
 
 
@@ -62,7 +62,7 @@ def _task(run: Run, rows: Rows, task: str, fits: Fits) -> Artifact:
         3,
         rows=content(own),
         fits={name: fit.artifacts for name, fit in fits[task].items()},
-        settings=[settings, study.years, catalogue.recipe()],
+        settings=[settings, study.years, definitions.recipe()],
     )
     if run.missing(out):
         logits = {name: fit.logits() for name, fit in fits[task].items()}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from urllib.parse import quote
 
 import numpy as np
@@ -12,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
 
-from ..data.cohort import learnable, why_not_fitted
-from ..data.counts import POINT, Counts
-from ..data.years import Span
+from ..data.cohort.attrition import learnable, why_not_fitted
+from ..data.cohort.years import Span
+from ..data.features.counts import POINT, Counts
 from ..errors import InputError
-from ..eval.tables import to_csv
-from ..store import Artifact
+from ..runtime.spreadsheet import to_csv
+from ..runtime.store import Artifact
 from ..train import outputs
 from ..train.catalogue import MODELS
 from ..train.outputs import Outputs
@@ -27,7 +26,7 @@ from .cohort import Rows
 from .encoders import Encoder, grid_trials
 from .events import Source
 from .features import Features
-from .privacy import hidden_splits
+from .publishing import hidden_splits
 from .run import Run
 from .searches import COLUMNS, Search, search_all
 
@@ -128,19 +127,14 @@ def _apply(
     run: Run, rows: Rows, networks: Mapping[tuple[str, str], tuple[Artifact, Features]], shards: int
 ) -> dict[tuple[str, str], Outputs]:
     """Each network's outputs for all rows of the task that it is listed under."""
-    applied = {}
-    wanted: dict[tuple[Artifact, Artifact], dict[Artifact, pd.DataFrame]] = {}
+    steps = {}
     for (task, name), (network, features) in networks.items():
         assert features.timelines
-        own, span = rows.tasks[task], run.study.years.id
-        points = own[POINT].assign(fitted=learnable(own, span, "train") | learnable(own, span, "validation"))
-        out = run.store.artifact("outputs", 1, network=network, timelines=features.timelines, points=points)
-        applied[task, name] = Outputs(out, points)
-        wanted.setdefault((network, features.timelines), {})[out] = points
-    run.fill(
-        "representations", [(partial(outputs.write, *key), outs) for key, outs in wanted.items()], shards, neural=True
-    )
-    return applied
+        own = rows.tasks[task]
+        points = own[POINT].assign(fitted=rows.fold.train(own) | rows.fold.validation(own))
+        steps[task, name] = outputs.Apply(network, features.timelines, points)
+    made = run.fill("representations", steps, shards, neural=True)
+    return {key: Outputs(out, steps[key].points) for key, out in made.items()}
 
 
 def _oracle_years(run: Run, rows: Rows, own: pd.DataFrame) -> list[Span]:
@@ -161,8 +155,7 @@ def _head(run: Run, name: str, task: str, own: pd.DataFrame, inputs: Counts | Ou
         "min_rows": run.study.features.min_rows if isinstance(inputs, Counts) else 0,
         "seed": run.study.seed,
     }
-    features = [inputs.artifact, inputs.min_patients] if isinstance(inputs, Counts) else inputs.artifact
-    trial = HeadSearch(run.store.artifact("head", 2, features=features, **settings), inputs, **settings)
+    trial = run.job(HeadSearch(inputs, **settings))
     return Search(name, task, "head", str(span), grid, [trial])
 
 

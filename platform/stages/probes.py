@@ -7,11 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.cohort import learnable
-from ..data.counts import POINT
-from ..store import Artifact
+from ..data.cohort.attrition import learnable
+from ..data.features.counts import POINT
+from ..runtime.steps import Job
+from ..runtime.store import Artifact
 from ..train.catalogue import MODELS
-from ..train.saved import Training
+from ..train.training import Training, TrainingFacts
 from ..tune import grids
 from ..tune.trials import Probe
 from .cohort import Rows
@@ -44,15 +45,18 @@ class Probed:
 def probe(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> list[Probed]:
     study = run.study
     heads = {model.encoder: name for name in study.models if (model := MODELS[name]).head == "lr"}
-    wanted: list[tuple[str, str, dict[str, Any], Training]] = []
+    wanted: list[tuple[str, str, dict[str, Any], Job[TrainingFacts]]] = []
     for name, encoder in encoders.items():
         if (search := encoder.search) and name in heads and study.pretraining.probes:
-            trials = [trial for trial in search.trials if isinstance(trial, Training)]
-            best = trials[search.best()]
+            trials, best = search.trials, search.trials[search.best()]
+            assert isinstance(best.step, Training)
             wanted += [(name, "grid", *pair) for pair in zip(grids.points(search.grid), trials, strict=True)]
-            sized = [smaller(run, best, share) for share in sorted(set(study.pretraining.sizes))]
-            wanted += [(name, "size", search.settings, trial) for trial in (*sized, best) if sized and len(trial.train)]
-            wanted.append((name, "untrained", search.settings, untrained(run, best)))
+            sized = [smaller(run, best.step, share) for share in sorted(set(study.pretraining.sizes))]
+            for trial in (*sized, best) if sized else ():
+                assert isinstance(trial.step, Training)
+                if len(trial.step.train):
+                    wanted.append((name, "size", search.settings, trial))
+            wanted.append((name, "untrained", search.settings, untrained(run, best.step)))
     run.try_all("encoders to compare with", [trial for *_, trial in wanted])
 
     points = {}
@@ -71,9 +75,9 @@ def probe(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits) -> 
                 for task in points
             }
             groups, least = study.years.groups, study.report.min_class
-            out = run.store.artifact("probe", 2, network=trial.out, rows=points, grids=lr, groups=groups, least=least)
-            probes.append(Probe(out, trial.out, trial.timelines, points, lr, groups, least))
-            found.append(Probed(name, kind, settings, trial.out, out))
+            assert isinstance(trial.step, Training)
+            probes.append(run.job(Probe(trial.out, trial.step.timelines, points, lr, groups, least)))
+            found.append(Probed(name, kind, settings, trial.out, probes[-1].out))
     run.try_all("probing encoders", probes)
     return found
 

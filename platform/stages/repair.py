@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.cohort import enough
-from ..data.counts import Counts, tally
-from ..data.years import Years
-from ..eval import catalogue
-from ..eval.updates import back_test, walk
-from ..store import Artifact
+from ..data.cohort.attrition import enough
+from ..data.cohort.years import Years
+from ..data.features.counts import Counts, tally
+from ..eval.scoring import definitions
+from ..eval.shift.repairs import back_test, walk
+from ..runtime.store import Artifact
 from ..train.catalogue import HEADS, MODELS
-from ..train.heads import Point
+from ..train.heads.fitting import Point
 from ..tune.trials import HeadSearch
 from .cohort import Rows
+from .pages import commit_tables
 from .predictions import Fits
-from .results import commit_tables
 from .run import Run
 
 COLUMNS = ["subject_id", "task", "label", "split", "year", "label_year", "earliest"]
@@ -33,11 +33,11 @@ def repair(run: Run, rows: Rows, fits: Fits) -> list[Artifact]:
         own = rows.tasks[task]
         dated[task] = own.assign(earliest=rows.calendar.years(own.subject_id, own.prediction_time).earliest)[COLUMNS]
         for name, fit in models.items():
-            if isinstance(trial := fit.searches[0].trials[0], HeadSearch):
+            if isinstance((trial := fit.searches[0].trials[0]).step, HeadSearch):
                 out = run.store.artifact("refit", 1, head=trial.out, rows=content(dated[task]), years=study.years)
                 refits[task][name] = out
                 if run.missing(out):
-                    jobs.append((out, trial, fit.searches[0].settings, dated[task], study.years))
+                    jobs.append((out, trial.step, trial.out, fit.searches[0].settings, dated[task], study.years))
     run.map_shards("refits", _write_refit, jobs)
 
     found = []
@@ -48,7 +48,7 @@ def repair(run: Run, rows: Rows, fits: Fits) -> list[Artifact]:
             rows=content(dated[task]),
             fits={name: fit.artifacts for name, fit in models.items()},
             refits=refits[task],
-            settings=[study.bootstrap, study.seed, study.years, study.report, catalogue.recipe()],
+            settings=[study.bootstrap, study.seed, study.years, study.report, definitions.recipe()],
         )
         if run.missing(out):
             logits = {name: fit.logits() for name, fit in models.items()}
@@ -74,19 +74,21 @@ def _logits(artifact: Artifact) -> np.ndarray:
     return (artifact / "logits.safetensors").read_arrays()["logits"]
 
 
-def _write_refit(out: Artifact, trial: HeadSearch, point: Point, rows: pd.DataFrame, years: Years) -> None:
-    (out / "logits.safetensors").write_arrays({"logits": refit(trial, point, rows, years)})
+def _write_refit(
+    out: Artifact, trial: HeadSearch, fitted: Artifact, point: Point, rows: pd.DataFrame, years: Years
+) -> None:
+    (out / "logits.safetensors").write_arrays({"logits": refit(trial, fitted, point, rows, years)})
     out.commit()
 
 
-def refit(trial: HeadSearch, point: Point, rows: pd.DataFrame, years: Years) -> np.ndarray:
+def refit(trial: HeadSearch, fitted: Artifact, point: Point, rows: pd.DataFrame, years: Years) -> np.ndarray:
     """Each later year's logits, from the head fitted anew on the years just before it.
 
     The window is as long as the ID years, so that the selected setting still suits it, and so that a refit wins by
     being recent and not by having more rows. A year whose window is too small keeps the original model.
     """
     label, split, head = rows.label.to_numpy(), rows.split.to_numpy(), HEADS[trial.head]
-    logits, features = _logits(trial.out).copy(), trial.features
+    logits, features = _logits(fitted).copy(), trial.features
     names, every = features.fit(split == "train", trial.min_rows), np.ones(len(rows), bool)
     x: Any = features.transform(every, names)
     for year, during, known in walk(rows, years):

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.events import MOVES
-from ..eval.tables import to_csv
-from ..store import Artifact, digest
+from ..data.sources.sharding import MOVES
+from ..runtime.spreadsheet import to_csv
+from ..runtime.store import Artifact, digest
 from .events import Source
 from .features import Features
-from .results import read_tables, write_page
+from .pages import read_tables, write_page
 from .run import Run
 
 LIBRARIES = ("ehrshift", "ray", "torch", "numpy", "scipy", "numba", "duckdb", "pyarrow", "lightgbm", "mlflow")

@@ -1,26 +1,30 @@
-"""One run of a study: what every stage is given, and the one way in which a stage gets work done."""
+"""One run of a study: what every stage is given, and the one way in which a stage gets a step's result."""
 
+import logging
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
 import pandas as pd
 
-from ..capacity import Needs
-from ..cluster import Backend, Jobs
-from ..data.counts import points_by_shard
-from ..data.export import find_export
-from ..data.reader import Export
-from ..store import DAMAGED, Artifact, Place, Store
+from ..data.features.counts import points_by_shard
+from ..data.sources.export import find_export
+from ..data.sources.reader import Export
+from ..runtime.capacity import Needs
+from ..runtime.cluster import Backend
+from ..runtime.steps import Job, Jobs, PointStep, Sharded, Step, Work
+from ..runtime.store import DAMAGED, Artifact, Facts, Place, Store
+from ..runtime.terminal import Terminal
+from ..runtime.tracking import Tracker
 from ..study import Study
-from ..terminal import Terminal
-from ..tracking import Tracker
-from ..tune.trials import Trial
 
 T = TypeVar("T")
-Wanted = Mapping[Artifact, pd.DataFrame]  # each artifact's points
+Key = TypeVar("Key")
 
 
 class Pending(Exception):
@@ -46,6 +50,73 @@ class Run:
     @cached_property
     def export(self) -> Export:
         return find_export(self.study.data, [self.out, *map(Place.of, self.study.side_files.values())])
+
+    def job(self, step: Step[Facts]) -> Job[Facts]:
+        return Job.of(self.store, step)
+
+    def get(self, step: Step[Facts]) -> Artifact[Facts]:
+        """A step's result, from the store or else made by the driver, which may spread its work."""
+        with self._making([job := self.job(step)]) as missing:
+            for each in missing:
+                each(Work(self.map_shards, self.map_tasks))
+        return job.out
+
+    def get_all(self, title: str, steps: Mapping[Key, Step[Facts]]) -> dict[Key, Artifact[Facts]]:
+        """The same for steps that each take one Ray Data task."""
+        jobs = {key: self.job(step) for key, step in steps.items()}
+        with self._making(jobs.values()) as missing:
+            self.map_shards(title, operator.call, [(job,) for job in missing])
+        return {key: job.out for key, job in jobs.items()}
+
+    def fill(
+        self, title: str, steps: Mapping[Key, PointStep], shards: int, neural: bool = False
+    ) -> dict[Key, Artifact[Sharded]]:
+        """The same for steps that take one task for each shard and writer."""
+        jobs = {key: self.job(step) for key, step in steps.items()}
+        step_of = {job.out: steps[key] for key, job in jobs.items()}
+        with self._making(jobs.values()) as missing:
+            wanted: dict[tuple[Any, ...], dict[Artifact, pd.DataFrame]] = defaultdict(dict)
+            for job in missing:
+                for shard, points in enumerate(points_by_shard(step_of[job.out].points, shards)):
+                    if len(points):
+                        wanted[*step_of[job.out].writer, shard][job.out] = points
+            start = time.perf_counter()
+            self.map_shards(title, operator.call, [(*call, outs) for call, outs in wanted.items()], neural)
+            for job in missing:
+                job.out.commit(Sharded(shards=shards), time.perf_counter() - start)
+        return {key: job.out for key, job in jobs.items()}
+
+    def try_all(
+        self,
+        title: str,
+        trials: Sequence[Job],
+        workers: int = 1,
+        neural: bool = True,
+        arrived: Callable[[Artifact], None] = lambda artifact: None,
+    ) -> None:
+        """The same for trials on Ray Tune. `arrived` hears of every trial, as soon as its result is there."""
+        with self._making(trials) as missing:
+            for trial in trials:
+                if trial.out.done:
+                    arrived(trial.out)
+            if missing:
+                needs = self._grant(title, "trial", workers) if neural else Needs()
+                with self.terminal.progress(title, len(missing)) as advance:
+
+                    def finished(number: int) -> None:
+                        advance(1)
+                        if missing[number].out.done:
+                            arrived(missing[number].out)
+
+                    self.backend.run_trials(_on_tune, missing, needs, finished)
+
+    @contextmanager
+    def _making(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
+        """Yields the distinct jobs that the store lacks, and then logs the time that each took."""
+        missing = list({job.out: job for job in jobs if self.missing(job.out)}.values())
+        yield missing
+        for job in missing:
+            logging.getLogger("ehrshift").info("%s %s took %.2f s", job.step.kind, job.out.key, job.out.seconds)
 
     def missing(self, artifact: Artifact) -> bool:
         if artifact.done:
@@ -91,45 +162,8 @@ class Run:
                     advance(1)
         return [found[number] for number in range(total)]
 
-    def fill(
-        self,
-        title: str,
-        writers: Sequence[tuple[Callable[[int, Wanted], None], Wanted]],
-        shards: int,
-        neural: bool = False,
-    ) -> None:
-        """Make artifacts that hold something for each of their points. A writer fills all its own in one pass."""
-        jobs, made = [], []
-        for write, wanted in writers:
-            parts = {out: points_by_shard(points, shards) for out, points in wanted.items() if self.missing(out)}
-            made += list(parts)
-            for shard in range(shards):
-                if here := {out: points[shard] for out, points in parts.items() if len(points[shard])}:
-                    jobs.append((write, shard, here))
-        self.map_shards(title, operator.call, jobs, neural)
-        for out in made:
-            out.commit(shards=shards)
 
-    def try_all(
-        self,
-        title: str,
-        trials: Sequence[Trial],
-        workers: int = 1,
-        neural: bool = True,
-        arrived: Callable[[Artifact], None] = lambda artifact: None,
-    ) -> None:
-        """Run the trials that are missing. `arrived` hears of every trial, as soon as its result is there."""
-        todo = list({trial.out: trial for trial in trials if self.missing(trial.out)}.values())
-        for trial in trials:
-            if trial.out.done:
-                arrived(trial.out)
-        if todo:
-            needs = self._grant(title, "trial", workers) if neural else Needs()
-            with self.terminal.progress(title, len(todo)) as advance:
+def _on_tune(*arguments: Any) -> None:
+    from ..tune.launch import run_trials  # a run that finds everything in the store should not wait for Ray
 
-                def finished(number: int) -> None:
-                    advance(1)
-                    if todo[number].out.done:
-                        arrived(todo[number].out)
-
-                self.backend.run_trials(todo, needs, finished)
+    run_trials(*arguments)

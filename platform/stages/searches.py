@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RunError
-from ..eval.derived import LOSS_DIGITS
-from ..store import Artifact
+from ..eval.privacy.derived import LOSS_DIGITS
+from ..runtime.steps import Job
+from ..runtime.store import Artifact
 from ..tune import grids
-from ..tune.trials import Trial
 from .run import Run
 
 COLUMNS = [
@@ -25,7 +25,7 @@ class Search:
     stage: str  # pretraining, ete or head
     years: str
     grid: Any
-    trials: Sequence[Trial]  # one for each point of the grid; for a head, one for all of them
+    trials: Sequence[Job]  # one for each point of the grid; for a head, one for all of them
     withheld: bool = False  # its losses would reveal a hidden count, and stay out of MLflow
 
     def losses(self) -> list[float | None]:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..compiled import compiled
 from ..data.hashing import hashed, mix, uniform
+from ..runtime.compiled import compiled
 
 TIME_FEATURES = 5
 _mix = compiled(mix)

@@ -5,17 +5,17 @@ not wait for torch, and the encoders run where pydantic is missing.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, cast
 
-from .settings import Network
+from .schedule import Network
 
 if TYPE_CHECKING:
     from numpy import ndarray
     from torch import nn
 
-    from .heads import Data, Point, Weights
+    from .heads.fitting import Data, Point, Weights
 
 
 def _load(name: str) -> Any:
@@ -26,7 +26,7 @@ def _load(name: str) -> Any:
 class Architecture:
     title: str
     core: str  # module:class, in this folder
-    grid_class: str = "grids:NetworkGrid"
+    grid_class: str = "axes:NetworkGrid"
 
     @property
     def grid(self) -> Any:
@@ -54,13 +54,13 @@ class Head:
 
 
 ENCODERS = {
-    "gru": Architecture("GRU", "gru:Gru"),
-    "transformer": Architecture("transformer", "transformer:Transformer", "grids:TransformerGrid"),
+    "gru": Architecture("GRU", "encoders.gru:Gru"),
+    "transformer": Architecture("transformer", "encoders.transformer:Transformer", "axes:TransformerGrid"),
 }
 
 HEADS = {
-    "lr": Head("LR", "lr"),
-    "gbm": Head("GBM", "gbm"),
+    "lr": Head("LR", "heads.lr"),
+    "gbm": Head("GBM", "heads.gbm"),
 }
 
 DEFAULT_MODELS = ("count_lr", "clmbr_gru_lr", "clmbr_transformer_lr", "ete_gru", "ete_transformer")
@@ -72,22 +72,61 @@ def core(network: Network) -> "nn.Module":
 
 
 @dataclass(frozen=True)
-class Model:
+class Objective:
     title: str
-    encoder: str | None  # None: the model reads count features
-    head: str | None  # None: the encoder is trained end to end
-    oracle_of: str | None = None  # an oracle refits that model inside each OOD year
+    pretrains: bool  # True: it needs no labels, and a head reads its representations. False: it gives the logit itself.
+
+
+OBJECTIVES = {
+    "clmbr": Objective("CLMBR", pretrains=True),
+    "ete": Objective("End-to-end", pretrains=False),
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """Inputs and a head. The inputs are count features, or else an encoder that is trained for an objective.
+
+    With no head it is the network alone: an end-to-end model, or a pretrained encoder. Nothing parses its name.
+    """
+
+    objective: str | None = None
+    encoder: str | None = None
+    head: str | None = None
+    oracle: bool = False  # fitted anew inside each OOD year
+
+    @property
+    def name(self) -> str:
+        return "_".join(filter(None, (self.objective or "count", self.encoder, self.head, "oracle" * self.oracle)))
+
+    @property
+    def title(self) -> str:
+        head = HEADS[self.head].title if self.head else ""
+        if not (self.objective and self.encoder):
+            return f"Count-{head}" + " oracle" * self.oracle
+        objective, encoder = OBJECTIVES[self.objective].title, ENCODERS[self.encoder].title
+        if not self.pretrained:
+            return f"{objective} {encoder}"
+        return f"{objective}-{encoder} {f'+ {head}' if head else 'encoder'}"
+
+    @property
+    def pretrained(self) -> bool:
+        return self.objective is not None and OBJECTIVES[self.objective].pretrains
+
+    @property
+    def oracle_of(self) -> str | None:
+        return replace(self, oracle=False).name if self.oracle else None
 
 
 def _models() -> dict[str, Model]:
     """In the order that reports show them: the default ones first."""
-    models = {f"ete_{name}": Model(f"End-to-end {each.title}", name, None) for name, each in ENCODERS.items()}
-    for name, head in HEADS.items():
-        models[f"count_{name}"] = Model(f"Count-{head.title}", None, name)
-        models[f"count_{name}_oracle"] = Model(f"Count-{head.title} oracle", None, name, oracle_of=f"count_{name}")
-        for encoder, each in ENCODERS.items():
-            models[f"clmbr_{encoder}_{name}"] = Model(f"CLMBR-{each.title} + {head.title}", encoder, name)
-    return {name: models[name] for name in (*DEFAULT_MODELS, *models)}
+    networks = [Model(objective, encoder) for objective in OBJECTIVES for encoder in ENCODERS]
+    models = [network for network in networks if not network.pretrained]
+    for head in HEADS:
+        models += [Model(head=head), Model(head=head, oracle=True)]
+        models += [replace(network, head=head) for network in networks if network.pretrained]
+    named = {model.name: model for model in models}
+    return {name: named[name] for name in (*DEFAULT_MODELS, *named)}
 
 
 MODELS = _models()

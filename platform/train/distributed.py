@@ -13,9 +13,9 @@ from ray.train.backend import Backend
 from ray.train.collective import barrier, broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from ..capacity import Needs
-from ..store import Place
-from .saved import Training
+from ..runtime.capacity import Needs
+from ..runtime.steps import Job, Work
+from ..runtime.store import Place
 
 RETRIES = 2
 
@@ -33,7 +33,7 @@ class _MeetInAFile(TorchConfig):
         return _NoGroup
 
 
-def train_on_workers(training: Training, needs: Needs, storage: Place, callbacks: Sequence[Any]) -> None:
+def train_on_workers(training: Job, needs: Needs, storage: Place, callbacks: Sequence[Any]) -> None:
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # each epoch's report waits for the next check
     local = storage.local and len(ray.nodes()) == 1 and ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
     if local:  # on a cluster, the watcher keeps a reclaimed node from counting against RETRIES
@@ -66,8 +66,8 @@ def _work(config: dict[str, Any]) -> None:
         meeting = broadcast_from_rank_zero(f"file://{config['storage']}/{uuid.uuid4().hex}")
         backend = "nccl" if device.type == "cuda" else "gloo"
         torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=workers)
-    training: Training = ray.get(config["training"])
+    training: Job = ray.get(config["training"])
     if broadcast_from_rank_zero(training.out.done):  # a retry after the work was committed
         return
-    training(ray.train.report, rank, workers, str(device))
+    training(Work(report=ray.train.report, rank=rank, workers=workers, device=str(device)))
     barrier()

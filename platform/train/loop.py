@@ -14,9 +14,9 @@ from torch import Tensor
 
 from ..data.hashing import uniform
 from .batches import Batch, Hierarchy, Noise, Sequences, build, plan, share
-from .models import Learner
-from .settings import Network, Schedule
-from .steps import Steps
+from .encoders.encoder import Learner
+from .gradients import Steps
+from .schedule import Network, Schedule
 
 State = dict[str, np.ndarray]
 INFERENCE_DAYS = 8000
@@ -72,7 +72,7 @@ def steps_for(model: Learner, hierarchy: Hierarchy, days: int = INFERENCE_DAYS, 
         packs = getattr(model.encoder.core, "packs", None)
         fits = CELL_BYTES * days * len(hierarchy.children) < memory * gpu.total_memory / 2
         if gpu.major >= 8 and fits and packs and packs(gpu.multi_processor_count, gpu.shared_memory_per_block_optin):
-            from .gpu.steps import GpuSteps
+            from .kernels.gpu.gpu_gradients import GpuSteps
 
             return GpuSteps(model, hierarchy)
     return Steps(model)

@@ -6,14 +6,28 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..data.counts import points_by_shard
-from ..store import Artifact
-from .saved import apply
+from ..data.features.counts import points_by_shard
+from ..runtime.steps import PointStep
+from ..runtime.store import Artifact
+from .training import apply
 
 
 def write(model: Artifact, timelines: Artifact, shard: int, wanted: Mapping[Artifact, pd.DataFrame]) -> None:
     for out, values in zip(wanted, apply(model, timelines, list(wanted.values())), strict=True):
         out.shard(shard, "safetensors").write_arrays({"outputs": values})
+
+
+@dataclass(frozen=True)
+class Apply(PointStep):
+    kind, version = "outputs", 1
+
+    network: Artifact
+    timelines: Artifact
+    points: pd.DataFrame
+
+    @property
+    def writer(self) -> tuple[object, ...]:
+        return write, self.network, self.timelines
 
 
 @dataclass(frozen=True)

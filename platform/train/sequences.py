@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..data.counts import points_by_shard
-from ..data.tokens import DAY, last_of, locate, micros, within
-from ..store import Artifact
+from ..data.features.counts import points_by_shard
+from ..data.features.tokens import DAY, last_of, locate, micros, within
+from ..runtime.store import Artifact
 from .batches import Hierarchy, Lists, Sequences, offsets
 
 

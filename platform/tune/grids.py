@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from ..capacity import Count
 from ..data.settings import listed
+from ..runtime.capacity import Count
+from ..train.axes import Share
 from ..train.catalogue import ENCODERS, HEADS
-from ..train.grids import Share
 
 MAX_POINTS = 1000
 _LEAST = {"layers": 1, "heads": 1, "leaves": 2}  # and 0 for every other setting

@@ -2,36 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
-from ..data.cohort import enough_patients
-from ..data.counts import Counts
-from ..data.years import Span
-from ..store import Artifact
-from ..train import logistic
+from ..data.cohort.attrition import enough_patients
+from ..data.cohort.years import Span
+from ..data.features.counts import Counts
+from ..runtime.steps import NoFacts, Step, Work
+from ..runtime.store import Artifact
 from ..train.catalogue import HEADS
-from ..train.heads import Point, search
+from ..train.heads import logistic
+from ..train.heads.fitting import Point, search
 from ..train.outputs import Outputs
-from ..train.saved import Report, apply
+from ..train.training import apply
 
 
-class Trial(Protocol):
-    """Work that fills and commits one artifact."""
-
-    @property
-    def out(self) -> Artifact: ...
-
-    def __call__(self, report: Report) -> None: ...
+class HeadFacts(TypedDict):
+    failure: str | None
+    validation_loss: float | None
+    losses: list[float | None]  # by point of the grid
 
 
 @dataclass(frozen=True)
-class HeadSearch:
+class HeadSearch(Step[HeadFacts]):
     """Prunes, fits and selects on the `train` and `validation` rows, and gives logits for the `scored` ones."""
 
-    out: Artifact
+    kind, version = "head", 3
+
     features: Counts | Outputs
     labels: np.ndarray
     train: np.ndarray
@@ -42,29 +41,29 @@ class HeadSearch:
     min_rows: int
     seed: int
 
-    def __call__(self, report: Report) -> None:
+    def make(self, out: Artifact, work: Work) -> HeadFacts:
         names = self.features.fit(self.train, self.min_rows)
         train, validation = ((self.features.transform(m, names), self.labels[m]) for m in (self.train, self.validation))
         losses, weights = search(HEADS[self.head], train, validation, self.grid, self.seed)
         if not weights:
-            self.out.commit(failure="no fit converged", validation_loss=None, losses=losses)
-            return
+            return HeadFacts(failure="no fit converged", validation_loss=None, losses=losses)
         logits, predict = np.full(len(self.labels), np.nan), HEADS[self.head].predictor(weights)
         for rows, block in self.features.blocks(self.scored, names):
             logits[rows] = predict(block)
-        (self.out / "features.parquet").write_table(names.to_frame(name="name"))
-        (self.out / "weights.safetensors").write_arrays(weights)
-        (self.out / "logits.safetensors").write_arrays({"logits": logits})
+        (out / "features.parquet").write_table(names.to_frame(name="name"))
+        (out / "weights.safetensors").write_arrays(weights)
+        (out / "logits.safetensors").write_arrays({"logits": logits})
         best = min(loss for loss in losses if loss is not None)
-        self.out.commit(failure=None, validation_loss=best, losses=losses)
-        report({"validation_loss": best})
+        work.report({"validation_loss": best})
+        return HeadFacts(failure=None, validation_loss=best, losses=losses)
 
 
 @dataclass(frozen=True)
-class Probe:
+class Probe(Step[NoFacts]):
     """How well an LR head does on one encoder, task by task. The representations are not kept."""
 
-    out: Artifact
+    kind, version = "probe", 3
+
     encoder: Artifact
     timelines: Artifact
     # By task: the points, with `label`, `year`, and which are for `train`, `validation` and `test`.
@@ -73,7 +72,7 @@ class Probe:
     groups: Sequence[Span]
     min_class: int
 
-    def __call__(self, report: Report) -> None:
+    def make(self, out: Artifact, work: Work) -> NoFacts:
         from sklearn.metrics import roc_auc_score
 
         results = []
@@ -88,6 +87,6 @@ class Probe:
                 if enough_patients(y[test], rows.subject_id.to_numpy()[test], self.min_class):
                     scores = logistic.log_loss(logits[test], y[test]), roc_auc_score(y[test], logits[test])
                 results.append((task, str(group), *scores))
-        (self.out / "scores.parquet").write_table(pd.DataFrame(results, columns=["task", "years", "log_loss", "auroc"]))
-        self.out.commit()
-        report({"tasks": len(self.rows)})
+        (out / "scores.parquet").write_table(pd.DataFrame(results, columns=["task", "years", "log_loss", "auroc"]))
+        work.report({"tasks": len(self.rows)})
+        return {}

@@ -9,8 +9,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from ehrshift.data.simulator.export import simulate
-from ehrshift.data.simulator.settings import FORMATS, SHIFTS, Simulation
+from ehrshift.data.simulator.simulation import FORMATS, SHIFTS, Simulation
+from ehrshift.data.simulator.writing import simulate
 from ehrshift.errors import InputError
 
 TASKS = ("mortality", "long_stay", "icu", "readmission")

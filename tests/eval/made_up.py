@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ehrshift.data.years import Span, Years
-from ehrshift.eval.evaluate import evaluate
+from ehrshift.data.cohort.years import Span, Years
 from ehrshift.eval.names import oracle_of
+from ehrshift.eval.scoring.measure import evaluate
 
 YEARS = Years(Span(2009, 2012), (Span(2013, 2016), Span(2017, 2021)))
 

@@ -6,10 +6,10 @@ import pytest
 from eval.made_up import YEARS, cohort, results, run_tables
 from scipy.special import logit as log_odds
 
-from ehrshift.eval.disclosure import hidden_cells, public
-from ehrshift.eval.evaluate import head_counts
-from ehrshift.eval.settings import ReportSettings
+from ehrshift.eval.privacy.disclosure import hidden_cells, public
+from ehrshift.eval.scoring.measure import head_counts
 from ehrshift.eval.tables import table
+from ehrshift.eval.thresholds import ReportSettings
 
 RISK = 0.2
 

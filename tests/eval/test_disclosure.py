@@ -7,10 +7,10 @@ import pytest
 from eval.made_up import cohort, results, run_tables
 from pandas.testing import assert_frame_equal, assert_series_equal
 
-from ehrshift.data.years import Span
-from ehrshift.eval.disclosure import public
-from ehrshift.eval.settings import ReportSettings
-from ehrshift.eval.tables import to_csv
+from ehrshift.data.cohort.years import Span
+from ehrshift.eval.privacy.disclosure import public
+from ehrshift.eval.thresholds import ReportSettings
+from ehrshift.runtime.spreadsheet import to_csv
 
 COUNTS = ["rows", "events", "patients", "removed", "left", "to_right", "to_wrong", "true_positives", "false_positives"]
 

@@ -8,10 +8,10 @@ from pandas.testing import assert_frame_equal
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from ehrshift.data.years import Span, Years
-from ehrshift.eval import bootstrap
-from ehrshift.eval.contrasts import PRIMARY_PAIRS, holm
-from ehrshift.eval.evaluate import combine
+from ehrshift.data.cohort.years import Span, Years
+from ehrshift.eval.scoring import bootstrap
+from ehrshift.eval.scoring.contrasts import PRIMARY_PAIRS, holm
+from ehrshift.eval.scoring.measure import combine
 
 MODELS = ("count_lr", "clmbr_gru_lr", "clmbr_transformer_lr", "count_lr_oracle")
 

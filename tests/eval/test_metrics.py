@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
-from ehrshift.eval.bootstrap import Sample, bootstrap, draws, interval
-from ehrshift.eval.metrics import ACE, AUROC, INTERCEPT, SLOPE, Scorer
+from ehrshift.eval.scoring.bootstrap import Sample, bootstrap, draws, interval
+from ehrshift.eval.scoring.scorer import ACE, AUROC, INTERCEPT, SLOPE, Scorer
 
 
 def plain(logit, label, reference):

@@ -7,12 +7,12 @@ import pytest
 from eval.made_up import YEARS, cohort, results, run_tables, study
 from scipy import stats
 
-from ehrshift.data.years import Span, Years
-from ehrshift.eval.curve_figures import correlation, regression_band
-from ehrshift.eval.evaluate import combine
+from ehrshift.data.cohort.years import Span, Years
 from ehrshift.eval.names import LOOKS
-from ehrshift.eval.report import render
-from ehrshift.eval.settings import ReportSettings
+from ehrshift.eval.report.curve_figures import correlation, regression_band
+from ehrshift.eval.report.page import render
+from ehrshift.eval.scoring.measure import combine
+from ehrshift.eval.thresholds import ReportSettings
 from ehrshift.train.catalogue import MODELS
 
 PROVENANCE = {"synthetic": True, "format": "OMOP", "patients": 6000, "events": 1_234_567, "ontology_coverage": 0.9}

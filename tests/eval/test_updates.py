@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from eval.made_up import YEARS, cohort, results
 
-from ehrshift.eval.disclosure import public
+from ehrshift.eval.privacy.disclosure import public
+from ehrshift.eval.shift.repairs import back_test, recalibrated
 from ehrshift.eval.tables import table
-from ehrshift.eval.updates import back_test, recalibrated
 
 
 def dated(size, doubt=0, **options):

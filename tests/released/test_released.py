@@ -14,8 +14,8 @@ from mlflow import MlflowClient
 
 import inline
 from ehrshift import api, study
-from ehrshift.store import Place
-from ehrshift.tracking import Tracker
+from ehrshift.runtime.store import Place
+from ehrshift.runtime.tracking import Tracker
 
 MODELS = ["count_lr", "count_gbm", "clmbr_gru_lr", "clmbr_transformer_lr", "ete_gru"]
 pytestmark = pytest.mark.filterwarnings("ignore::ehrshift.errors.PredictionWarning")  # so small a study knows few codes

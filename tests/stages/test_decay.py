@@ -8,7 +8,7 @@ import pytest
 
 import inline
 from ehrshift import api
-from ehrshift.data.years import Span
+from ehrshift.data.cohort.years import Span
 from ehrshift.stages.repair import refit
 
 STUDY = {

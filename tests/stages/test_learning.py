@@ -6,7 +6,7 @@ import pytest
 
 import inline
 from ehrshift import api
-from ehrshift.train.logistic import log_loss
+from ehrshift.train.heads.logistic import log_loss
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import exports
 import inline
 from ehrshift import api, study
 from ehrshift.errors import InputError
-from ehrshift.eval.bootstrap import Sample
+from ehrshift.eval.scoring.bootstrap import Sample
 
 
 def labelled(tmp_path, *rows, **task):

@@ -8,13 +8,14 @@ from mlflow import MlflowClient
 
 import inline
 import toy
-from ehrshift.capacity import Needs, Resources
-from ehrshift.cluster import InProcess
 from ehrshift.errors import InputError
+from ehrshift.runtime import devices
+from ehrshift.runtime.capacity import Needs, Resources
+from ehrshift.runtime.cluster import InProcess
+from ehrshift.runtime.store import Place
+from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages.searches import Search
-from ehrshift.store import Place
-from ehrshift.tracking import Tracker
-from ehrshift.train import devices, loop
+from ehrshift.train import loop
 
 
 @pytest.fixture
@@ -68,7 +69,9 @@ def test_a_share_of_a_card_budgets_that_share_of_its_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     monkeypatch.setattr(loop, "find_spec", bool)
     monkeypatch.setattr(loop, "which", bool)
-    monkeypatch.setitem(sys.modules, "ehrshift.train.gpu.steps", SimpleNamespace(GpuSteps=lambda *arguments: "dense"))
+    monkeypatch.setitem(
+        sys.modules, "ehrshift.train.kernels.gpu.gpu_gradients", SimpleNamespace(GpuSteps=lambda *arguments: "dense")
+    )
     assert [loop.steps_for(model, toy.HIERARCHY, 1000, share) == "dense" for share in (1, 0.25)] == [True, False]
 
     sequences = toy.sequences(toy.timelines([20] * 300), None)

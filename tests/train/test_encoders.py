@@ -5,13 +5,14 @@ import pytest
 import torch
 
 import toy
-from ehrshift.train import loop, objective
+from ehrshift.train import loop
 from ehrshift.train.batches import build
 from ehrshift.train.catalogue import ENCODERS
-from ehrshift.train.gru import Gru
-from ehrshift.train.models import NextDay
-from ehrshift.train.steps import Steps
-from ehrshift.train.transformer import Padding
+from ehrshift.train.encoders.encoder import NextDay
+from ehrshift.train.encoders.gru import Gru
+from ehrshift.train.encoders.transformer import Padding
+from ehrshift.train.gradients import Steps
+from ehrshift.train.kernels import next_day_loss
 
 LENGTHS = [40, 17, 9, 9, 3, 1]
 
@@ -81,7 +82,7 @@ def test_grouped_attention_is_plain_causal_attention(device):
 
 @pytest.mark.parametrize("device", toy.DEVICES)
 @pytest.mark.parametrize("scale", [1, 60])
-@pytest.mark.parametrize("function", [objective.loss, objective.dense_loss])
+@pytest.mark.parametrize("function", [next_day_loss.loss, next_day_loss.dense_loss])
 def test_the_objective_and_its_gradient_against_a_slow_version(function, scale, device):
     patients, random = toy.timelines(LENGTHS), torch.Generator().manual_seed(2)
     shapes = (sum(LENGTHS), 12), (len(toy.PARENTS), 12), (len(toy.PARENTS),)

@@ -12,9 +12,9 @@ import torch
 import toy
 from ehrshift.train import loop
 from ehrshift.train.batches import Hierarchy, Noise, build
-from ehrshift.train.models import NextDay, Outcome
-from ehrshift.train.settings import Schedule
-from ehrshift.train.steps import Steps
+from ehrshift.train.encoders.encoder import NextDay, Outcome
+from ehrshift.train.gradients import Steps
+from ehrshift.train.schedule import Schedule
 
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] < 8, reason="needs a GPU from Ampere on"

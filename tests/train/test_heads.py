@@ -5,9 +5,9 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from ehrshift.train import gbm, logistic, lr
 from ehrshift.train.catalogue import HEADS
-from ehrshift.train.heads import search
+from ehrshift.train.heads import gbm, logistic, lr
+from ehrshift.train.heads.fitting import search
 from ehrshift.tune import grids
 
 

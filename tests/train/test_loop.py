@@ -7,8 +7,8 @@ import pytest
 import toy
 from ehrshift.train import loop
 from ehrshift.train.catalogue import ENCODERS
-from ehrshift.train.models import NextDay, Outcome
-from ehrshift.train.settings import Schedule
+from ehrshift.train.encoders.encoder import NextDay, Outcome
+from ehrshift.train.schedule import Schedule
 
 TRAIN, HELD_OUT = toy.timelines([12] * 80), toy.timelines([12] * 30, seed=1)
 

@@ -6,10 +6,10 @@ import pytest
 import inline
 from ehrshift import study
 from ehrshift.errors import InputError
+from ehrshift.runtime.store import Place
 from ehrshift.stages import graph
-from ehrshift.store import Place
-from ehrshift.train import lr
-from ehrshift.train.grids import NetworkGrid, TransformerGrid
+from ehrshift.train.axes import NetworkGrid, TransformerGrid
+from ehrshift.train.heads import lr
 from ehrshift.tune import grids
 
 JOBS = Path(__file__).parents[2] / "jobs"

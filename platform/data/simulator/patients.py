@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .clock import FIRST_DAY, LAST_DAY, YEAR, drift
 from .columns import Array, Columns
-from .settings import Simulation
+from .simulation import Simulation
+from .timing import FIRST_DAY, LAST_DAY, YEAR, drift
 
 DISEASES = 24
 

@@ -1,0 +1,1 @@
+"""What `init`, `evaluate` and `predict` do."""

@@ -1,0 +1,1 @@
+"""What models read: tokens, count features and timelines."""

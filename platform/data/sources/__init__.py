@@ -1,0 +1,1 @@
+"""From an OMOP or MEDS export to events, sharded by patient, each with its available time."""

@@ -1,0 +1,1 @@
+"""The small-count rule: what may leave the hospital."""

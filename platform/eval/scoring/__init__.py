@@ -1,0 +1,1 @@
+"""Metrics, their bootstrap, and the contrasts between models and domains."""

@@ -1,0 +1,1 @@
+"""Why a model decayed, and what repairs it."""

@@ -1,0 +1,76 @@
+"""Which codes changed in use, and when. A recoding is a month in which some codes vanish and others appear at once."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import betainc, chdtrc, xlogy
+
+from ...data.features.usage import Steps, Usage
+from ..scoring.contrasts import ALPHA
+
+GONE = 0.1  # a code has appeared or vanished when its rate on one side of its change is under this share of the other
+ABRUPT, NEARBY = 4, 24  # a recoding must be shown to move rates more than this factor, within this many months
+PLAUSIBLE = 10  # a month is consistent with a code's change when its deviance is within this of the best month's
+
+
+def code_changes(usage: Usage, steps: Steps, min_patients: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each tested code's likeliest change, and the candidates for a recoding. P values allow for the search.
+
+    Rates are patients with the code over patients with any event. A patient who has a code in many months is not as
+    many witnesses, so each code's counts are divided by its design effect.
+    """
+    tested = np.flatnonzero(usage.patients >= min_patients)
+    users = usage.users[tested].astype(np.float64)
+    users *= (users.sum(axis=1) / usage.squares[tested])[:, None]
+    upto, exposed = np.pad(users.cumsum(axis=1), ((0, 0), (1, 0))), np.r_[0, usage.active.cumsum()]
+
+    def fit(count: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+        return np.asarray(xlogy(count, count / np.maximum(exposure, 1)))
+
+    # (codes, steps): the evidence for one rate before each step and another from it on
+    deviance = 2 * (fit(upto, exposed) + fit(upto[:, -1:] - upto, exposed[-1] - exposed))[:, :-1]
+    deviance = np.maximum(deviance - deviance[:, :1], 0)
+    step, code, searched = deviance.argmax(axis=1), np.arange(len(tested)), deviance.size
+    best = deviance[code, step]
+    before = upto[code, step] / np.maximum(exposed[step], 1)
+    after = (upto[:, -1] - upto[code, step]) / np.maximum(exposed[-1] - exposed[step], 1)
+    change = np.select(
+        [before < GONE * after, after < GONE * before, after > before], ["appeared", "vanished", "rose"], "fell"
+    )
+    p = np.minimum(chdtrc(1, best) * searched, 1)
+
+    # Rare codes date their change loosely, so the month that most codes agree on claims all that it can.
+    recodings, reach = [], NEARBY if steps.monthly else 1
+    consistent = deviance >= best[:, None] - PLAUSIBLE
+    free = np.isin(change, ["appeared", "vanished"]) & (p < ALPHA)
+    while free.any():
+        support = consistent[free].sum(axis=0)
+        at = int(np.where(support == support.max(), deviance[free].sum(axis=0), -1).argmax())
+        members = free & consistent[:, at]
+        free &= ~members
+        edges = [max(at - reach, 0), at, min(at + reach, len(exposed) - 1)]
+        counts, exposures = np.diff(upto[:, edges]), np.diff(exposed[edges])  # (codes, 2) and (2,): before, after
+        sides = []
+        for side, kind in enumerate(("vanished", "appeared")):
+            own = counts[members & (change == kind)]
+            share = ABRUPT * exposures[side] / max(ABRUPT * exposures[side] + exposures[1 - side], 1)
+            # The binomial tail, for counts that need not be whole.
+            sides.append(betainc(own[:, side] + 1e-9, own[:, 1 - side] + 1, share).min(initial=1))
+        if (adjusted := max(sides) * searched) < 1:
+            step[members] = at
+            recodings.append((steps.names[at], adjusted))
+    changes = {
+        "code": usage.codes[tested],
+        "change": change,
+        "when": np.array(steps.names)[step],
+        "patients": usage.patients[tested].astype(np.int64),
+        "p": p,
+    }
+    return pd.DataFrame(changes), pd.DataFrame(recodings, columns=["when", "p"]).astype({"when": "str", "p": float})
+
+
+def unknown_share(usage: Usage, steps: Steps) -> pd.DataFrame:
+    """By step: all events, and those whose code had none in the ID years."""
+    unknown = usage.events[:, steps.within(steps.years.id)].sum(axis=1) == 0
+    return pd.DataFrame(
+        {"events": usage.events.sum(axis=0, dtype=float), "unknown": usage.events[unknown].sum(axis=0, dtype=float)}
+    )

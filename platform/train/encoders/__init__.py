@@ -1,0 +1,1 @@
+"""The networks that turn a timeline into a representation."""

@@ -1,0 +1,1 @@
+"""Fast versions of inner loops, in numba and Triton. Tests hold each to a plain one."""
