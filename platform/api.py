@@ -25,14 +25,14 @@ from .data.sources.files.listing import walk
 from .data.sources.files.reading import estimate_rows
 from .errors import InputError, PredictionWarning, RunError
 from .eval.names import oracle_of
-from .runtime import chatter, folder
+from .runtime import chatter
 from .runtime.cluster import InProcess, RayBackend
 from .runtime.private_ray import relayed_to_log
 from .runtime.spreadsheet import to_csv
 from .runtime.store import Place, Store
 from .runtime.terminal import Terminal
 from .runtime.tracking import Tracker
-from .stages import graph
+from .stages import delivery, graph
 from .stages.run import Run
 from .study import Study
 from .train import saved_model
@@ -80,14 +80,14 @@ def run(
     )
     place, terminal = _folder(out), Terminal(quiet)
     if dry_run:
-        folder.check(place, folder.STUDY)
+        delivery.check(place, delivery.STUDY)
         this = Run(settings, place, RayBackend(settings.resources, place), Terminal(quiet=True), Tracker(), dry=True)
         timings = graph.execute(this, until)
         terminal.table(graph.planned_stages(timings, until))
         terminal.table(graph.planned_trials(this))
         return Result(place.uri, timings, this.notes, None)
 
-    with _running(settings, place, terminal, Tracker.for_results(place, terminal.say), folder.STUDY) as this:
+    with _running(settings, place, terminal, Tracker.for_results(place, terminal.say), delivery.STUDY) as this:
         timings = graph.execute(this, until)
     return _summarise(this, timings)
 
@@ -129,8 +129,8 @@ def evaluate(
     if (place / "cohort.parquet").exists() or place in (source, source.parent):
         raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
     small = sum(map(estimate_rows, walk(source, "FILE"))) < SMALL / 30  # a row here is resampled many times
-    with _running(settings, place, Terminal(quiet), Tracker(), folder.EVALUATION, lambda _: small) as this:
-        graph.mending(this, lambda: (evaluate_file(this, source, horizon), graph.deliver(this)))
+    with _running(settings, place, Terminal(quiet), Tracker(), delivery.EVALUATION, lambda _: small) as this:
+        graph.mending(this, lambda: (evaluate_file(this, source, horizon), delivery.deliver(this)))
     return _summarise(this, pd.DataFrame())
 
 
@@ -214,7 +214,7 @@ def demo(
     if not Place.of(out).local:
         raise InputError(f"--out: the demo needs a local folder, and {out} is none.")
     export = Store(_folder(out) / "store").artifact("simulation", 1, settings=DEMO_HOSPITAL)
-    with _ONE_AT_A_TIME, folder.claimed(Place.of(out), folder.STUDY):
+    with _ONE_AT_A_TIME, delivery.claimed(Place.of(out), delivery.STUDY):
         if not export.done:
             export.place.delete()
             export.place.make_folder()
@@ -239,7 +239,7 @@ def _running(
     """`writes` are the patterns of the files that go into `out`. `small` work is done in this process."""
     if _ONE_AT_A_TIME.locked():
         terminal.say("Waiting for another call of ehrshift in this process to end.")
-    with _ONE_AT_A_TIME, folder.claimed(out, writes), _logging(out / folder.LOG), ExitStack() as stack:
+    with _ONE_AT_A_TIME, delivery.claimed(out, writes), _logging(out / delivery.LOG), ExitStack() as stack:
         status = "FAILED"
         try:
             with RayBackend(study.resources, out, terminal.say) as backend:
@@ -260,7 +260,7 @@ def _running(
 def _logging(log: Place) -> Iterator[None]:
     """An object store cannot be appended to, so it gets its log at the end."""
     with tempfile.TemporaryDirectory() as scratch:
-        local = log if log.local else Place(scratch) / folder.LOG
+        local = log if log.local else Place(scratch) / delivery.LOG
         try:
             with chatter.logged_to(local):
                 yield

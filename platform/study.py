@@ -100,6 +100,10 @@ class Study:
         """As a study file would give it."""
         return dict(_ADAPTER.dump_python(self, mode="json"))
 
+    def described(self) -> dict[str, Any]:
+        """The same less the resources, which change no result."""
+        return {key: value for key, value in self.plain().items() if key != "resources"}
+
 
 _ADAPTER = TypeAdapter(Study)
 

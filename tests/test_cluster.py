@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ehrshift.runtime.folder import exclusive
+from ehrshift.runtime.lock import exclusive
 from ehrshift.runtime.store import Place
 
 

@@ -12,7 +12,7 @@ from ehrshift import api
 from ehrshift.data.features import counts, timelines
 from ehrshift.data.features.counts import POINT, Counts
 from ehrshift.data.features.vocabulary import Vocabulary
-from ehrshift.data.sources import omop
+from ehrshift.data.sources import omop, sharding
 from ehrshift.data.sources.ontology import Ontology
 from ehrshift.stages.cohort import build_cohort
 from ehrshift.stages.events import read_source
@@ -79,7 +79,7 @@ def inputs(run, features, source, points):
         Ontology.read(source.ontology / "ontology.parquet"),
         "all",
     )
-    for shard, part in enumerate(counts.points_by_shard(points, source.shards)):
+    for shard, part in enumerate(sharding.points_by_shard(points, source.shards)):
         counts.write(source.events, features.ranges, shard, {counted: part})
         timelines.write(source.events, shard, features.ranges, lines)
     counted.commit(shards=source.shards)

@@ -7,9 +7,9 @@ from scipy.special import expit
 
 from ..data.cohort.labels import day, end_of_day
 from ..data.cohort.tasks import BUILT_IN, read_points
-from ..data.features.counts import POINT, Counts, points_by_shard
+from ..data.features.counts import POINT, Counts
 from ..data.features.tokens import locate, micros
-from ..data.sources.sharding import ALWAYS, read_events, read_persons
+from ..data.sources.sharding import ALWAYS, points_by_shard, read_events, read_persons
 from ..errors import InputError
 from ..runtime.store import Artifact, Place
 from ..stages.events import Source, read_source

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from ..errors import InputError, RunError, cause_of
 from . import devices
 from .capacity import Needs, Nodes, Resources, total
-from .folder import in_use
+from .lock import in_use
 from .private_ray import environment, private_ray
 from .steps import Job, Jobs
 from .store import Place, digest

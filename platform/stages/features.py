@@ -9,10 +9,10 @@ import pandas as pd
 from ..data.cohort.attrition import learnable, split_of
 from ..data.cohort.calendar import Calendar
 from ..data.features import audit, counts, timelines, tokens, vocabulary
-from ..data.features.counts import POINT, Counts, points_by_shard
+from ..data.features.counts import POINT, Counts
 from ..data.features.vocabulary import Vocabulary
 from ..data.sources.ontology import Ontology
-from ..data.sources.sharding import read_persons
+from ..data.sources.sharding import points_by_shard, read_persons
 from ..errors import InputError
 from ..runtime.store import Artifact
 from ..train.catalogue import MODELS

@@ -1,7 +1,7 @@
-"""The stages in order, and the delivery of what they made to the results folder."""
+"""The stages in order."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import pandas as pd
@@ -10,12 +10,12 @@ import yaml
 from ..data.cohort import tasks
 from ..data.sources.files.listing import walk
 from ..errors import InputError, RunError
-from ..runtime import folder
 from ..runtime.spreadsheet import to_csv
 from ..runtime.store import DAMAGED, Place, digest
 from ..train.catalogue import MODELS
 from ..tune import grids
 from .cohort import Rows, build_cohort, check_years, why_deaths_are_unsure
+from .delivery import deliver
 from .encoders import build_encoders, open_reused
 from .events import Source, read_source
 from .features import build_features
@@ -83,7 +83,7 @@ def _resolve(run: Run, source: Source, rows: Rows) -> None:
         keys = [key for key in after.index if key.startswith(used) or not key.startswith("grids.")]
         if chosen := [f"{key} = {after[key]}" for key in keys if before[key] != after[key]]:
             run.note(f"Chosen to suit the cohort's size: {', '.join(chosen)}.")
-    study = {key: value for key, value in run.study.plain().items() if key != "resources"}
+    study = run.study.described()
     run.tracker.describe(digest([study, rows.artifact, source.ontology]), study, provenance(source))
 
 
@@ -125,31 +125,6 @@ def _execute(run: Run, until: str) -> pd.DataFrame:
             (run.out / "resolved.yaml").write_bytes(yaml.safe_dump(run.study.plain(), sort_keys=False).encode())
         (run.out / "timings.csv").write_bytes(to_csv(table))
     return table
-
-
-def deliver(run: Run, others: Sequence[str] = ()) -> bool:
-    """Only a run that succeeds touches the results folder, and it never leaves two studies' results side by side.
-
-    `others` are the files that the caller goes on to write.
-    Returns whether the folder now holds this run's results alone, and none of an earlier run that went further.
-    """
-    folder.refuse_foreign(run.out, [*run.results, *others])
-    record, before = run.out / folder.DELIVERED, folder.written(run.out) | dict.fromkeys(others)
-    now = {name: artifact.key for name, artifact in run.results.items()}
-    changed = [name for name, key in now.items() if before.get(name) != key]
-    further = [name for name in before if name not in now and name not in folder.RUN_FILES]
-    stale = further if changed or "report.html" in now else []
-    record.write_json(before | dict.fromkeys(changed + stale))  # so that a kill halfway is mended by the next run
-    for name in stale:
-        folder.remove(run.out, name)
-    for name, artifact in run.results.items():
-        original, copy = ((place / name).info().size for place in (artifact, run.out))
-        if name in changed or copy is None or original is None or copy < original:
-            (artifact / name).copy_to(run.out / name)
-    record.write_json({name: key for name, key in before.items() if name not in stale} | now)
-    if stale and "report.html" not in now:
-        run.terminal.say("An earlier study's later results are removed. Running it again restores them from the store.")
-    return stale == further
 
 
 def planned_stages(timings: pd.DataFrame, until: str) -> pd.DataFrame:

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from ..data.features.counts import points_by_shard
 from ..data.sources.export import find_export
 from ..data.sources.reader import Export
+from ..data.sources.sharding import points_by_shard
 from ..runtime.capacity import Needs
 from ..runtime.cluster import Backend
 from ..runtime.steps import Job, Jobs, PointStep, Sharded, Step, Work

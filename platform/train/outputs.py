@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..data.features.counts import points_by_shard
+from ..data.sources.sharding import points_by_shard
 from ..runtime.steps import PointStep
 from ..runtime.store import Artifact
 from .training import apply

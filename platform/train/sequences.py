@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..data.features.counts import points_by_shard
-from ..data.features.tokens import DAY, last_of, locate, micros, within
+from ..data.features.tokens import MICROS_A_DAY, last_of, locate, micros, within
+from ..data.sources.sharding import points_by_shard
 from ..runtime.store import Artifact
 from .batches import Hierarchy, Lists, Sequences, offsets
 
@@ -42,7 +42,7 @@ def read_sequences(timelines: Artifact, points: pd.DataFrame, context: int) -> S
             table = timelines.shard(shard).read_table()
             table = table.filter(within(table, last_of(part)))
             subject, time = table["subject_id"].to_numpy(), micros(table["available"].to_numpy())
-            date = time // DAY
+            date = time // MICROS_A_DAY
             opens = np.flatnonzero(np.append(True, (subject[1:] != subject[:-1]) | (date[1:] != date[:-1])))
             starts, stops = locate(subject, time, part.subject_id.to_numpy(), micros(part.prediction_time))
             birth, last = np.searchsorted(opens, starts), np.searchsorted(opens, stops) - 1
@@ -73,5 +73,5 @@ def read_sequences(timelines: Artifact, points: pd.DataFrame, context: int) -> S
         rows=Lists(offsets(np.diff(np.flatnonzero(~continued), prepend=-1)), rows.index.to_numpy()),
         row_day=rows["last"].sort_index().to_numpy(),
         label=points.label.to_numpy(np.float32) if "label" in points else None,
-        first_target=micros(points.first_target) // DAY if "first_target" in points else None,
+        first_target=micros(points.first_target) // MICROS_A_DAY if "first_target" in points else None,
     )

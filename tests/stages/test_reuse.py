@@ -49,7 +49,7 @@ def again(first, small_study, tmp_path):
         ("features.min_rows=5", {"head": 2, "refit": 2, "saved": 2, **RESULTS}),
         ("ete.epochs=1", {"network": 4, "outputs": 4, "saved": 4, **RESULTS}),
         ("grids.gru.rate=[0.01, 1e30]", {"network": 3, "predictions": 1}),
-        ("cohort.icu=1", {"cohort": 1, "predictions": 1}),
+        ("cohort.icu=1", {"cohort": 1, "predictions": 1, "saved": 10}),
     ],
 )
 def test_a_changed_setting(change, expected, again):
@@ -64,7 +64,7 @@ def test_a_new_task_reuses_the_encoders(again):
 
 def test_a_replaced_file(again, tmp_path):
     os.utime(tmp_path / "export/concept.parquet")
-    assert again(until="features") == {"ontology": 1, "audit": 2, "vocabulary": 1, "timelines": 1}
+    assert again(until="features") == {"meanings": 1, "ontology": 1, "audit": 2, "vocabulary": 1, "timelines": 1}
     os.utime(tmp_path / "export/measurement.parquet")
     assert again(until="cohort") == {"events": 1, "ontology": 1, "cohort": 1}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ehrshift.data.features.counts import points_by_shard
+from ehrshift.data.sources.sharding import points_by_shard
 from ehrshift.runtime.store import Place, Store
 from ehrshift.train.sequences import read_sequences
 

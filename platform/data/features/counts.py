@@ -13,18 +13,12 @@ from ...runtime.steps import PointStep
 from ...runtime.store import Artifact
 from ..cohort.attrition import age
 from ..sources.ontology import as_lists, from_lists, incidence
-from ..sources.sharding import shard_of
-from .tokens import DAY, Tokens, last_of, locate, micros
+from ..sources.sharding import points_by_shard
+from .tokens import MICROS_A_DAY, Tokens, last_of, locate, micros
 
 BINS = ("day 0", "days 1-7", "days 8-30", "31 days or more")
 BIN = "\x1e"  # joins a token to its time bin
 POINT = ["subject_id", "prediction_time"]
-
-
-def points_by_shard(points: pd.DataFrame, shards: int) -> list[pd.DataFrame]:
-    """Each shard's rows, in their order and with their index."""
-    parts = dict(list(points.groupby(shard_of(points.subject_id.to_numpy(), shards))))
-    return [parts.get(shard, points[:0]) for shard in range(shards)]
 
 
 @dataclass(frozen=True)
@@ -78,7 +72,7 @@ def _mark(
         if stops[row] > starts[row]:
             if starts[row] != patient:
                 patient, cursor, olds = starts[row], starts[row], 0
-            while cursor < stops[row] and times[row] - time[cursor] >= 31 * DAY:
+            while cursor < stops[row] and times[row] - time[cursor] >= 31 * MICROS_A_DAY:
                 if old_of[token[cursor]] != patient:
                     old_of[token[cursor]], old[olds] = patient, token[cursor]
                     olds += 1
@@ -89,7 +83,7 @@ def _mark(
             size += olds
             for event in range(cursor, stops[row]):
                 ago = times[row] - time[event]
-                feature = 4 * token[event] + (ago >= DAY) + (ago >= 8 * DAY)
+                feature = 4 * token[event] + (ago >= MICROS_A_DAY) + (ago >= 8 * MICROS_A_DAY)
                 if last_row[feature] != row:
                     last_row[feature], features[size] = row, feature
                     size += 1

@@ -12,7 +12,7 @@ from ...runtime.compiled import compiled
 from ...runtime.store import Artifact
 from ..sources.ontology import Ontology, as_lists
 from ..sources.sharding import ALWAYS
-from .tokens import DAY, STATE, Tokens, micros
+from .tokens import MICROS_A_DAY, STATE, Tokens, micros
 from .vocabulary import Vocabulary, is_input
 
 
@@ -37,8 +37,8 @@ def write(events: Artifact, shard: int, ranges: Artifact, out: Artifact) -> None
     token = known.get_indexer(tokens.names).astype(np.int32)[tokens.token]
     subjects = persons.subject_id.to_numpy()
     patient, time, token = _distinct(tokens.subject, tokens.time, token, subjects, len(known), int(micros(ALWAYS)))
-    birth = np.where(persons.birth.isna(), np.nan, micros(persons.birth) // DAY)
-    age = np.where(time == micros(ALWAYS), 0, time // DAY - birth[patient]).astype(np.float32)
+    birth = np.where(persons.birth.isna(), np.nan, micros(persons.birth) // MICROS_A_DAY)
+    age = np.where(time == micros(ALWAYS), 0, time // MICROS_A_DAY - birth[patient]).astype(np.float32)
     table = pa.table(
         {"subject_id": subjects[patient], "available": time.view("datetime64[us]"), "age": age, "token": token}
     )
@@ -59,7 +59,7 @@ def _distinct(
         size += 1
         while event < len(token) and subject[event] == subjects[patient]:
             if token[event] >= 0:
-                if time[event] // DAY != times[size - 1] // DAY:
+                if time[event] // MICROS_A_DAY != times[size - 1] // MICROS_A_DAY:
                     day = size
                 if last_day[token[event]] != day:
                     if time[event] != times[size - 1]:

@@ -14,7 +14,7 @@ from ..sources.sharding import read_events
 STATE = "\x1f"  # joins a code to its state
 SCALE = ["code", "unit"]
 LEVELS = ("low", "normal", "high")
-DAY = 86_400_000_000  # in microseconds, the unit of every time here
+MICROS_A_DAY = 86_400_000_000  # every time here is in microseconds
 
 
 def micros(times: object) -> np.ndarray:

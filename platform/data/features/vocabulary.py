@@ -12,7 +12,7 @@ from ...runtime.store import Artifact, Place
 from .. import settings as limits
 from ..sources.ontology import Ontology, incidence, read_graph, write_graph
 from ..sources.sharding import ALWAYS, read_events
-from .tokens import DAY, STATE, Tokens, code_of, micros
+from .tokens import MICROS_A_DAY, STATE, Tokens, code_of, micros
 
 WITHHELD = "(withheld "  # begins the name of a node that may not be named
 _NOT_IN_PAPER = f"(?i)^(?:OBSERVATION|GENDER|SEX|RACE|ETHNICITY)/|{STATE}"
@@ -43,8 +43,8 @@ def survey(
     counts = pd.Series(np.bincount((had @ nodes).indices, minlength=len(names)), names)
 
     dated = time > micros(ALWAYS)
-    days = pd.Series(time[dated] // DAY).groupby(subject[dated]).agg(["min", "max"])
-    last = pd.Series(micros(bounds.start) // DAY, bounds.subject_id).reindex(days.index)
+    days = pd.Series(time[dated] // MICROS_A_DAY).groupby(subject[dated]).agg(["min", "max"])
+    last = pd.Series(micros(bounds.start) // MICROS_A_DAY, bounds.subject_id).reindex(days.index)
     return counts[counts > 0], days.index[(days["max"] > days["min"]) & (days["max"] >= last)].to_numpy()
 
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 from .columns import Array, Columns, select, stack
 from .patients import DISEASES, diseases_on, frailty_on
 from .simulation import Simulation
-from .timing import DAY, HOUR, LAST_DAY, MORTALITY_RISE_DAY, drift, in_surge
+from .timing import HOUR, LAST_DAY, MORTALITY_RISE_DAY, SECONDS_A_DAY, drift, in_surge
 
 ILLNESSES = 24
 LONGEST_STAY = 120
@@ -61,25 +61,25 @@ def draw_stays(patients: Columns, settings: Simulation, rng: np.random.Generator
         readmitted = rng.random(count) < stay["readmission_risk"]
         soon = 1 + (30 * rng.random(count) ** 1.5).astype(np.int64)
         later = 31 + rng.exponential(1 / patients["stay_rate"][patient]).astype(np.int64)
-        day = stay["discharge"] // DAY + np.where(readmitted, soon, later)
+        day = stay["discharge"] // SECONDS_A_DAY + np.where(readmitted, soon, later)
         bounced = (rng.random(count) < 0.004) & (stay["length"] > 0)  # back on the day of discharge
         admission = np.where(bounced, stay["discharge"] + 5 * HOUR, _arrival(day, rng))
         comes = (readmitted | bounced | (day <= patients["exit"][patient])) & ~stay["died"]
-        comes &= admission // DAY <= LAST_DAY
+        comes &= admission // SECONDS_A_DAY <= LAST_DAY
     stays = stack(rounds)
     return select(stays, np.argsort(stays["patient"], kind="stable"))
 
 
 def _arrival(day: Array, rng: np.random.Generator) -> Array:
     # From 04:00, so that the emergency visit before it falls on the same date.
-    time: Array = day * DAY + rng.integers(4 * HOUR, 22 * HOUR, len(day))
+    time: Array = day * SECONDS_A_DAY + rng.integers(4 * HOUR, 22 * HOUR, len(day))
     return time
 
 
 def _draw_course(
     patient: Array, admission: Array, earlier: int, patients: Columns, settings: Simulation, rng: np.random.Generator
 ) -> Columns:
-    effects, count, day = _effects(), len(patient), admission // DAY
+    effects, count, day = _effects(), len(patient), admission // SECONDS_A_DAY
     frailty, diseases = frailty_on(day, patient, patients), diseases_on(day, patient, patients)
     weight = effects.frequency + diseases @ effects.proneness  # (stays, illnesses)
     if "case_mix" in settings.shifts:
@@ -118,11 +118,11 @@ def _draw_course(
     chance /= (chance * ends).sum(axis=1, keepdims=True)
 
     icu, died = with_icu[course] & (icu_at_once | (length > 0)), with_death[course]
-    discharge = (day + length) * DAY + rng.integers(10 * HOUR, 17 * HOUR, count)
+    discharge = (day + length) * SECONDS_A_DAY + rng.integers(10 * HOUR, 17 * HOUR, count)
     discharge = np.where(length > 0, discharge, admission + 1 * HOUR + rng.integers(HOUR - 1, size=count))
     icu_day = day + 1 + (length * rng.random(count) ** 2).astype(np.int64)
-    icu_start = np.where(icu_at_once, admission, icu_day * DAY + rng.integers(HOUR, 10 * HOUR, count))
-    icu_end = np.minimum(icu_start + 6 * HOUR + rng.exponential(2 * DAY, count).astype(np.int64), discharge)
+    icu_start = np.where(icu_at_once, admission, icu_day * SECONDS_A_DAY + rng.integers(HOUR, 10 * HOUR, count))
+    icu_end = np.minimum(icu_start + 6 * HOUR + rng.exponential(2 * SECONDS_A_DAY, count).astype(np.int64), discharge)
     return {
         "patient": patient,
         "admission": admission,

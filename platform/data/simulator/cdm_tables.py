@@ -6,7 +6,7 @@ import numpy as np
 
 from . import concepts
 from .columns import Array, Columns, select, stack
-from .timing import DAY, HOUR, LAST_DAY, LAST_TIME, day_of
+from .timing import HOUR, LAST_DAY, LAST_TIME, SECONDS_A_DAY, day_of
 
 Rows = dict[str, Any]  # an array, masked where null, or one value for all rows
 
@@ -81,9 +81,9 @@ def person_tables(patients: Columns, stays: Columns, person: Array, rng: np.rand
     count = len(person)
     # Observation outlasts the last discharge by 30 days, so a death at home cuts no readmission window short.
     end = patients["exit"].copy()
-    np.maximum.at(end, stays["patient"], stays["discharge"] // DAY + 31)
+    np.maximum.at(end, stays["patient"], stays["discharge"] // SECONDS_A_DAY + 31)
     dies = rng.random(count) < 0.04 * np.exp(0.7 * patients["constitution"])
-    end_time = end * DAY + 12 * HOUR
+    end_time = end * SECONDS_A_DAY + 12 * HOUR
     fatal = select(stays, stays["died"])
     dies[fatal["patient"]], end_time[fatal["patient"]] = True, fatal["discharge"]
     dies &= end_time <= LAST_TIME
@@ -97,14 +97,14 @@ def person_tables(patients: Columns, stays: Columns, person: Array, rng: np.rand
             "year_of_birth": 1970 + month.astype(np.int64) // 12,
             "month_of_birth": 1 + month.astype(np.int64) % 12,
             "day_of_birth": 1 + (birth - month).astype(np.int64),
-            "birth_datetime": patients["birth"] * DAY,
+            "birth_datetime": patients["birth"] * SECONDS_A_DAY,
             "race_concept_id": rng.choice(list(RACES), count, p=[0.55, 0.18, 0.12, 0.15]),
             "ethnicity_concept_id": rng.choice(list(ETHNICITIES), count, p=[0.8, 0.2]),
         },
         "observation_period": {
             "person_id": person,
             "observation_period_start_date": patients["entry"],
-            "observation_period_end_date": np.minimum(end_time // DAY, LAST_DAY),
+            "observation_period_end_date": np.minimum(end_time // SECONDS_A_DAY, LAST_DAY),
             "period_type_concept_id": EHR,
         },
         "death": {"person_id": person[dies], **_when("death", end_time[dies]), "death_type_concept_id": EHR},
@@ -169,7 +169,7 @@ def event_tables(events: Columns, person: Array, first_visit: int) -> dict[str, 
             "visit_occurrence_id": first_visit + own["visit"],
         }
         if domain == "drug":
-            rows["drug_exposure_end_date"] = own["time"] // DAY
+            rows["drug_exposure_end_date"] = own["time"] // SECONDS_A_DAY
         if domain == "measurement":
             leaf = own["leaf"]
             rows["value_as_number"] = (leaves.centre[leaf] * np.exp(leaves.spread[leaf] * own["z"])).round(2)
@@ -194,7 +194,7 @@ def true_risks(stays: Columns, person: Array) -> Columns:
             {
                 "subject_id": person[stays["patient"][rows]],
                 "task": np.full(rows.sum(), task),
-                "prediction_time": (stays[moment][rows] // DAY + 1) * DAY * 1_000_000 - 1,
+                "prediction_time": (stays[moment][rows] // SECONDS_A_DAY + 1) * SECONDS_A_DAY * 1_000_000 - 1,
                 "risk": stays[f"{task}_risk"][rows],
             }
             for task, moment, rows in tasks
@@ -203,4 +203,4 @@ def true_risks(stays: Columns, person: Array) -> Columns:
 
 
 def _when(prefix: str, time: Array) -> Columns:
-    return {f"{prefix}_date": time // DAY, f"{prefix}_datetime": time}
+    return {f"{prefix}_date": time // SECONDS_A_DAY, f"{prefix}_datetime": time}

@@ -8,7 +8,7 @@ from .columns import Array, Columns, select, stack
 from .concepts import DISEASE, FRAILTY, ILLNESS, INTENSIVE, ROUTINE, SEVERITY, SLOTS
 from .patients import diseases_on, frailty_on
 from .simulation import Simulation
-from .timing import DAY, HOUR, LAST_DAY, LAST_TIME, RECODING_DAY
+from .timing import HOUR, LAST_DAY, LAST_TIME, RECODING_DAY, SECONDS_A_DAY
 
 # A note is a batch of codes from one hidden state: an outpatient visit, a day of a stay, or a stay's bill.
 CLINIC, WARD, BILL = range(3)
@@ -33,7 +33,7 @@ def draw_record(
         events = stack([events, _fatal_codes(stays, rng.spawn(1)[0])])
     events["concept"] = concepts.LEAF_ID + events["leaf"]
     if "recoding" in settings.shifts:
-        recoded = concepts.leaves().retired[events["leaf"]] & (events["time"] >= RECODING_DAY * DAY)
+        recoded = concepts.leaves().retired[events["leaf"]] & (events["time"] >= RECODING_DAY * SECONDS_A_DAY)
         events["concept"][recoded] += concepts.SUCCESSOR_ID - concepts.LEAF_ID
     return visits, events
 
@@ -43,17 +43,17 @@ def _ward_notes(stays: Columns, settings: Simulation, rng: np.random.Generator) 
     visit = np.repeat(np.arange(len(days)), days)
     nth = np.arange(len(visit)) - np.repeat(days.cumsum() - days, days)
     stay = select(stays, visit)
-    day = stay["admission"] // DAY + nth
+    day = stay["admission"] // SECONDS_A_DAY + nth
     # The admission day shows nothing of the course to come: the true risks rest on that.
     progress = nth / np.maximum(stay["length"], 1)
-    intensive = stay["icu"] & (stay["icu_start"] // DAY <= day) & (day <= stay["icu_end"] // DAY)
+    intensive = stay["icu"] & (stay["icu_start"] // SECONDS_A_DAY <= day) & (day <= stay["icu_end"] // SECONDS_A_DAY)
     severity = (1 - progress) * stay["severity"] + progress * np.where(stay["died"], 3, 0.4 * stay["severity"] - 0.8)
     notes = {
         "kind": np.full(len(visit), WARD),
         "patient": stay["patient"],
         "visit": visit,
-        "start": np.where(nth == 0, stay["admission"], day * DAY + 5 * HOUR),
-        "end": np.minimum(stay["discharge"], (day + 1) * DAY - 1),
+        "start": np.where(nth == 0, stay["admission"], day * SECONDS_A_DAY + 5 * HOUR),
+        "end": np.minimum(stay["discharge"], (day + 1) * SECONDS_A_DAY - 1),
         "illness": stay["illness"],
         "severity": severity + 0.8 * (intensive & (nth > 0)),
         "intensive": intensive,
@@ -83,7 +83,7 @@ def _bills(stays: Columns) -> Columns:
 def _clinic_notes(patients: Columns, stays: Columns, wanted: float, rng: np.random.Generator) -> Columns:
     """A visit on entering observation, then more at each patient's own steady rate, about `wanted` in all."""
     entry, last = patients["entry"], np.minimum(patients["exit"], LAST_DAY)
-    np.minimum.at(last, stays["patient"][stays["died"]], stays["admission"][stays["died"]] // DAY)
+    np.minimum.at(last, stays["patient"][stays["died"]], stays["admission"][stays["died"]] // SECONDS_A_DAY)
     exposure = patients["visit_rate"] * (last - entry + 1)
     more = rng.poisson(max(wanted - len(entry), 0) * exposure / exposure.sum())
     patient = np.repeat(np.arange(len(entry)), more)
@@ -91,11 +91,11 @@ def _clinic_notes(patients: Columns, stays: Columns, wanted: float, rng: np.rand
 
     # Patient and day in one sortable key, to drop repeats and the days spent in hospital.
     keys = np.unique(np.concatenate([np.arange(len(entry)) << 16 | entry, patient << 16 | day]))
-    begun = np.searchsorted(stays["patient"] << 16 | stays["admission"] // DAY, keys, side="right")
-    ended = np.searchsorted(stays["patient"] << 16 | stays["discharge"] // DAY, keys, side="left")
+    begun = np.searchsorted(stays["patient"] << 16 | stays["admission"] // SECONDS_A_DAY, keys, side="right")
+    ended = np.searchsorted(stays["patient"] << 16 | stays["discharge"] // SECONDS_A_DAY, keys, side="left")
     patient, day = np.divmod(keys[begun == ended], 1 << 16)
     count = len(patient)
-    start = day * DAY + rng.integers(8 * HOUR, 17 * HOUR, count)
+    start = day * SECONDS_A_DAY + rng.integers(8 * HOUR, 17 * HOUR, count)
     return {
         "kind": np.full(count, CLINIC),
         "patient": patient,
@@ -121,7 +121,7 @@ def _draw_codes(notes: Columns, total: float, patients: Columns, rng: np.random.
     sizes = 1 + rng.poisson(max(total - len(notes["size"]), 0) * notes["size"] / notes["size"].sum())
     note = np.repeat(np.arange(len(sizes)), sizes)
     count, kind, patient = len(note), notes["kind"][note], notes["patient"][note]
-    day = notes["start"] // DAY
+    day = notes["start"] // SECONDS_A_DAY
     sources = np.array([np.repeat(np.arange(len(shares)), shares) for shares in SOURCE_SHARES])
     source = sources[kind, rng.integers(sources.shape[1], size=count)]
 

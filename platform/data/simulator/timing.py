@@ -6,8 +6,8 @@ import numpy as np
 
 from .columns import Array
 
-HOUR = 3600
-DAY = 24 * HOUR  # in seconds
+HOUR = 3600  # seconds
+SECONDS_A_DAY = 24 * HOUR
 YEAR = 365.25  # in days
 
 
@@ -17,7 +17,7 @@ def day_of(year: int, month: int = 1, day: int = 1) -> int:
 
 FIRST_DAY = day_of(2009)
 LAST_DAY = day_of(2021, 12, 31)
-LAST_TIME = (LAST_DAY + 1) * DAY - 1
+LAST_TIME = (LAST_DAY + 1) * SECONDS_A_DAY - 1
 RECODING_DAY = day_of(2015, 10, 1)
 MORTALITY_RISE_DAY = day_of(2014)
 

@@ -92,6 +92,20 @@ def shard_of(subjects: np.ndarray, shards: int) -> np.ndarray:
     return np.asarray(uniform("shard", subjects) * shards, np.uint16)
 
 
+def points_by_shard(points: pd.DataFrame, shards: int) -> list[pd.DataFrame]:
+    """Each shard's rows, in their order and with their index."""
+    parts = dict(list(points.groupby(shard_of(points.subject_id.to_numpy(), shards))))
+    return [parts.get(shard, points[:0]) for shard in range(shards)]
+
+
+def each_shard(events: Artifact, *arguments: object, points: pd.DataFrame | None = None) -> list[tuple[Any, ...]]:
+    """For each shard: the events, its number, its own rows of `points` if there are any, and `arguments`."""
+    shards = events.facts["shards"]
+    if points is None:
+        return [(events, shard, *arguments) for shard in range(shards)]
+    return [(events, shard, part, *arguments) for shard, part in enumerate(points_by_shard(points, shards))]
+
+
 def deal(table: str, files: list[File], schema: Schema, notation: Notation, shards: int, folder: Place) -> Dealt:
     """Write the files' rows as chunks, each an Arrow file with one record batch for each shard."""
     rows, nameless, chunks = 0, 0, []

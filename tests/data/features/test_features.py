@@ -29,7 +29,9 @@ class Made:
         self.run = inline.start(study, f"{folder}-out{shards}")
         self.source = read_source(self.run)
         self.features = build_features(
-            self.run, self.source, Rows(None, {"t": rows}, Calendar(), rows.subject_id.drop_duplicates())
+            self.run,
+            self.source,
+            Rows(None, {"t": rows}, Calendar(), rows.subject_id.drop_duplicates(), {}, self.run.study.years),
         )
 
     def counts(self):

@@ -10,8 +10,8 @@ import pytest
 import inline
 from ehrshift import api
 from ehrshift.errors import InputError
-from ehrshift.runtime import folder
 from ehrshift.runtime.store import Place
+from ehrshift.stages import delivery
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +50,8 @@ def out(first, tmp_path):
 def as_of_the_first_release(out):
     for manifest in (out / "store").glob("*/*/manifest.json"):
         manifest.write_text(json.dumps({k: v for k, v in json.loads(manifest.read_text()).items() if k != "sizes"}))
-    record = json.loads((out / folder.DELIVERED).read_text())
-    (out / folder.DELIVERED).write_text(json.dumps({k: v for k, v in record.items() if k not in folder.RUN_FILES}))
+    record = json.loads((out / delivery.DELIVERED).read_text())
+    (out / delivery.DELIVERED).write_text(json.dumps({k: v for k, v in record.items() if k not in delivery.RUN_FILES}))
     for path in out.rglob("*"):
         path.chmod(0o755 if path.is_dir() else 0o644)
 
@@ -88,9 +88,9 @@ def test_a_user_s_file_is_refused_before_anything_is_written(name, run, tmp_path
 
 
 def test_every_file_of_a_run_is_looked_for_beforehand(first):
-    names = folder.written(Place.of(first))
+    names = delivery.written(Place.of(first))
     assert len(names) > 25
-    assert [name for name in names if not any(fnmatch(name, pattern) for pattern in folder.STUDY)] == []
+    assert [name for name in names if not any(fnmatch(name, pattern) for pattern in delivery.STUDY)] == []
 
 
 def test_a_folder_of_the_first_release_is_reused_and_made_private_once(run, out):
@@ -131,11 +131,11 @@ def test_a_truncated_or_missing_file_is_made_again(pattern, old, run, out):
 
 
 def test_a_truncated_list_of_the_results_is_made_again(run, out):
-    before = folder.written(Place.of(out))
-    os.truncate(out / folder.DELIVERED, 20)
+    before = delivery.written(Place.of(out))
+    os.truncate(out / delivery.DELIVERED, 20)
     (out / "figures/mine.svg").write_text("mine")
     run(out)
-    assert (folder.written(Place.of(out)), (out / "figures/mine.svg").exists()) == (before, True)
+    assert (delivery.written(Place.of(out)), (out / "figures/mine.svg").exists()) == (before, True)
 
 
 def test_results_go_to_standard_output_and_progress_to_standard_error(run, out, capsys):

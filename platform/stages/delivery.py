@@ -1,16 +1,15 @@
-"""The folder that a command writes to: one run at a time, and never over a file of the user's."""
+"""Copies a run's results from the store into its folder, and never over a file of the user's."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import filter as matching
 from pathlib import Path
 
-import filelock
-
 from ..errors import InputError
 from ..eval.tables import COLUMNS, FOLLOW_UPS
-from .store import Place, digest, permissions
+from ..runtime.lock import exclusive
+from ..runtime.store import Place, permissions
+from .run import Run
 
 DELIVERED = ".delivered.json"  # the files that runs wrote, and may replace, with the keys of their artifacts
 LOG = "ray.log"
@@ -67,7 +66,7 @@ def written(out: Place) -> dict[str, str | None]:
     return names
 
 
-def remove(out: Place, name: str) -> None:
+def _remove(out: Place, name: str) -> None:
     """Delete a file, and the folders that this leaves empty."""
     place = out / name
     place.delete()
@@ -75,21 +74,29 @@ def remove(out: Place, name: str) -> None:
         place.delete()
 
 
-@contextmanager
-def exclusive(out: Place) -> Iterator[None]:
-    """One run at a time on this machine may write to `out`. The system frees the lock when its process dies."""
-    lock = out / "store/lock" if out.local else Place.of(tempfile.gettempdir()) / f"ehrshift-{digest(out.uri)}.lock"
-    lock.make_file()
-    try:
-        held = filelock.FileLock(lock.path).acquire(timeout=0)
-    except filelock.Timeout:
-        raise in_use(out) from None
-    with held:
-        yield
+def deliver(run: Run, others: Sequence[str] = ()) -> bool:
+    """Only a run that succeeds touches the results folder, and it never leaves two studies' results side by side.
 
-
-def in_use(out: Place) -> InputError:
-    return InputError(f"Another run is writing to {out}. Wait for it, stop it, or choose another --out.")
+    `others` are the files that the caller goes on to write.
+    Returns whether the folder now holds this run's results alone, and none of an earlier run that went further.
+    """
+    refuse_foreign(run.out, [*run.results, *others])
+    record, before = run.out / DELIVERED, written(run.out) | dict.fromkeys(others)
+    now = {name: artifact.key for name, artifact in run.results.items()}
+    changed = [name for name, key in now.items() if before.get(name) != key]
+    further = [name for name in before if name not in now and name not in RUN_FILES]
+    stale = further if changed or "report.html" in now else []
+    record.write_json(before | dict.fromkeys(changed + stale))  # so that a kill halfway is mended by the next run
+    for name in stale:
+        _remove(run.out, name)
+    for name, artifact in run.results.items():
+        original, copy = ((place / name).info().size for place in (artifact, run.out))
+        if name in changed or copy is None or original is None or copy < original:
+            (artifact / name).copy_to(run.out / name)
+    record.write_json({name: key for name, key in before.items() if name not in stale} | now)
+    if stale and "report.html" not in now:
+        run.terminal.say("An earlier study's later results are removed. Running it again restores them from the store.")
+    return stale == further
 
 
 def _listed(out: Place) -> dict[str, str | None]:
