@@ -12,7 +12,7 @@ from ..runtime.store import Artifact
 from ..stages.events import Source
 from ..stages.features import Features
 from ..stages.run import Run
-from ..stages.saving import learnt_codes, read_names
+from ..train.saved_model import learnt_codes, read_names
 
 MANY_PATIENTS = 30  # among whom a common kind of event cannot be absent by chance
 COMMON_KIND = 0.05  # of the model's codes

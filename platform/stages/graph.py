@@ -52,11 +52,11 @@ def _stages(run: Run) -> Iterator[None]:
     check_years(run, rows)
     encoders = build_encoders(run, source, features, reused)
     yield
-    fits = predict(run, source, rows, features, encoders)
-    probed = probe(run, rows, encoders, fits)
+    predictions = predict(run, source, rows, features, encoders)
+    probed = probe(run, rows, encoders, predictions.fits)
     yield
-    measured = measure(run, source, rows, features, fits, probed)
-    save_models(run, source, rows, fits, measured)
+    measured = measure(run, source, rows, features, predictions.fits, probed)
+    save_models(run, source, rows, predictions, measured)
     yield
     write_report(run, source, features, measured)
     yield

@@ -16,6 +16,7 @@ from ..data.cohort.years import Span
 from ..data.features.counts import POINT, Counts
 from ..errors import InputError
 from ..runtime.spreadsheet import to_csv
+from ..runtime.steps import NoFacts
 from ..runtime.store import Artifact
 from ..train import outputs
 from ..train.catalogue import MODELS
@@ -55,7 +56,13 @@ class Fit:
 Fits = dict[str, dict[str, Fit]]  # by task and model
 
 
-def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: Mapping[str, Encoder]) -> Fits:
+@dataclass(frozen=True)
+class Predictions:
+    artifact: Artifact[NoFacts]  # with predictions.parquet and trials.parquet
+    fits: Fits
+
+
+def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: Mapping[str, Encoder]) -> Predictions:
     hidden = hidden_splits(run, rows)
     withheld = {(task, years) for task, years, _ in hidden}  # the fits whose losses stay in the results folder
 
@@ -95,8 +102,7 @@ def predict(run: Run, source: Source, rows: Rows, features: Features, encoders: 
         fits[task] = {
             name: replace(found[task, name], private=private) for name in run.study.models if (task, name) in found
         }
-    _write(run, rows, encoders, fits, withheld)
-    return fits
+    return Predictions(_write(run, rows, encoders, fits, withheld), fits)
 
 
 def _end_to_end(
@@ -159,7 +165,9 @@ def _head(run: Run, name: str, task: str, own: pd.DataFrame, inputs: Counts | Ou
     return Search(name, task, "head", str(span), grid, [trial])
 
 
-def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits, withheld: set[tuple[str, str]]) -> None:
+def _write(
+    run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits, withheld: set[tuple[str, str]]
+) -> Artifact[NoFacts]:
     searches = [
         *(encoder.search for encoder in encoders.values() if encoder.search),
         *(s for models in fits.values() for fit in models.values() for s in fit.searches),
@@ -175,7 +183,7 @@ def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits, wi
     exported = {(t, name): f"meds_predictions/{folder_name(t)}/{name}.parquet" for t in fits for name in fits[t]}
     run.results |= dict.fromkeys(("predictions.parquet", "trials.csv", *exported.values()), out)
     if not run.missing(out):
-        return
+        return out
     trials = pd.DataFrame([row for search in searches for row in search.rows()], columns=COLUMNS)
     trials = trials.astype({"validation_loss": float, "base_rate_loss": float, "epochs": "Int64"})
     trials["withheld"] = [key in withheld for key in zip(trials.task, trials.years, strict=True)]
@@ -191,6 +199,7 @@ def _write(run: Run, rows: Rows, encoders: Mapping[str, Encoder], fits: Fits, wi
             writer.write_table(table)
             (out / path).write_table(_as_meds(scored[scored.split == "test"]))
     out.commit()
+    return out
 
 
 def _as_meds(rows: pd.DataFrame) -> pd.DataFrame:

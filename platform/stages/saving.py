@@ -5,9 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.cohort.labels import end_of_day
-from ..data.features.counts import BIN
 from ..data.features.tokens import LEVELS, STATE, code_of
-from ..data.features.vocabulary import WITHHELD
 from ..data.settings import READING
 from ..eval.privacy.derived import NOTE
 from ..runtime.store import MANIFEST, Artifact, Place
@@ -16,15 +14,15 @@ from ..train.catalogue import MODELS
 from .cohort import Rows
 from .events import Source
 from .features import shareable_ranges
-from .predictions import Fit, Fits, folder_name
+from .predictions import Fit, Predictions, folder_name
 from .publishing import published
 from .run import Run
 
 
-def save_models(run: Run, source: Source, rows: Rows, fits: Fits, measured: Artifact) -> None:
+def save_models(run: Run, source: Source, rows: Rows, predictions: Predictions, measured: Artifact) -> None:
     study = run.study.plain()
     recalibration = published(run, measured)["recalibration"].set_index(["task", "model"]).to_dict("index")
-    for task, models in fits.items():
+    for task, models in predictions.fits.items():
         times = rows.tasks[task].prediction_time
         if any(fit.private for fit in models.values()):
             run.note(
@@ -79,26 +77,10 @@ def _write(out: Artifact, fit: Fit, facts: dict[str, Any], source: Source) -> No
     for name, place in copies.items():
         place.copy_to(out / name)
     # The percentiles of a rare code are single patients' results, and the model has no use for them.
-    names = read_names(out, bool(fit.network))
+    names = saved_model.read_names(out, bool(fit.network))
     ranges = shareable_ranges((fit.features.ranges / "ranges.parquet").read_frame(), facts["min_cell"])
     (out / "ranges.parquet").write_table(
         ranges[ranges.code.isin(code_of(names[names.str.endswith(tuple(STATE + level for level in LEVELS))]))]
     )
-    known = round(source.share_of(learnt_codes(out, bool(fit.network))), 2)
+    known = round(source.share_of(saved_model.learnt_codes(out, bool(fit.network))), 2)
     out.commit(**facts, known=known, files=[*copies, "ranges.parquet"])
-
-
-def read_names(model: Artifact, neural: bool) -> pd.Index:
-    """The nodes, or the tokens of the count features, that a saved model reads."""
-    names = (model / ("vocabulary.parquet" if neural else "features.parquet")).read_frame(["name"]).name
-    return pd.Index(names.str.replace(f"{BIN}.*", "", regex=True))
-
-
-def learnt_codes(model: Artifact, neural: bool) -> pd.Index:
-    """The codes that a saved model reads as themselves, and not only through their ancestors."""
-    names = code_of(read_names(model, neural)).unique()
-    names = names[~names.str.startswith(("AGE//", WITHHELD))]
-    if not neural:
-        return names
-    aliases = (model / "links.parquet").read_frame().query("alias")
-    return names.union(aliases.child[aliases.parent.isin(names)].unique())

@@ -7,7 +7,13 @@ vocabulary.parquet   an encoder's nodes, links.parquet their ontology, and weigh
 """
 
 import json
+from typing import Any, NotRequired, TypedDict
 
+import pandas as pd
+
+from ..data.features.counts import BIN
+from ..data.features.tokens import code_of
+from ..data.features.vocabulary import WITHHELD
 from ..errors import InputError
 from ..runtime.store import MANIFEST, Artifact, Place, digest
 
@@ -15,11 +21,35 @@ KIND = "model"
 FORMAT = 2  # 1 has one range for all units of a code
 
 
-def create(place: Place, key: str) -> Artifact:
+class SavedFacts(TypedDict):
+    task: str
+    model: str  # its name in the catalogue
+    settings: dict[str, Any]  # the selected point of its grid
+    format: str  # of the export
+    synthetic: bool
+    data: dict[str, Any]  # the study's settings for reading events
+    inpatient: list[str] | None
+    years: dict[str, Any]
+    seed: int  # of the split
+    recalibration: dict[str, Any]
+    files: list[str]
+    # Format 1 lacks these.
+    icu: NotRequired[list[str] | None]
+    stays: NotRequired[bool]  # whether its export had any
+    end_of_day: NotRequired[bool]  # whether all its prediction times were at the end of a day
+    min_cell: NotRequired[int]
+    known: NotRequired[float]  # the share of its study's events whose codes it learnt
+    # Only a model with an encoder has these.
+    network: NotRequired[dict[str, Any]]
+    context: NotRequired[int]
+    inputs: NotRequired[str]
+
+
+def create(place: Place, key: str) -> Artifact[SavedFacts]:
     return Artifact(place, key, json.dumps({"kind": KIND, "version": FORMAT, "key": key}))
 
 
-def open_model(place: Place, setting: str) -> Artifact:
+def open_model(place: Place, setting: str) -> Artifact[SavedFacts]:
     try:
         manifest = (place / MANIFEST).read_json()
     except (OSError, ValueError):
@@ -34,3 +64,19 @@ def open_model(place: Place, setting: str) -> Artifact:
     if absent := [name for name in manifest["facts"]["files"] if not (place / name).exists()]:
         raise InputError(f"{setting}: {place} lacks {absent[0]}. Copy the whole folder.")
     return create(place, digest(manifest))
+
+
+def read_names(model: Artifact[SavedFacts], neural: bool) -> pd.Index:
+    """The nodes, or the tokens of the count features, that a saved model reads."""
+    names = (model / ("vocabulary.parquet" if neural else "features.parquet")).read_frame(["name"]).name
+    return pd.Index(names.str.replace(f"{BIN}.*", "", regex=True))
+
+
+def learnt_codes(model: Artifact[SavedFacts], neural: bool) -> pd.Index:
+    """The codes that a saved model reads as themselves, and not only through their ancestors."""
+    names = code_of(read_names(model, neural)).unique()
+    names = names[~names.str.startswith(("AGE//", WITHHELD))]
+    if not neural:
+        return names
+    aliases = (model / "links.parquet").read_frame().query("alias")
+    return names.union(aliases.child[aliases.parent.isin(names)].unique())
