@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test lint
+.PHONY: install demo quick test lint
 
 install: .venv/installed
 
@@ -13,8 +14,11 @@ install: .venv/installed
 demo: install
 	$(BIN)/ehrshift demo --out results/demo
 
+quick: install
+	$(PYTEST) -m 'not slow'
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

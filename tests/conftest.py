@@ -11,12 +11,32 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAY_ADDRESS", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
+SLOW_FIXTURES = {"public_data", "namespace"}  # a test that asks for one is marked slow
 
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(items):
-    """The files that start Ray go first, so that the short ones can even out the workers' ends."""
-    slow = ["faults", "public_data", "network", "cluster", "docs", "private_ray", "cli"]
-    rank = {f"test_{name}": number for number, name in enumerate(slow)}
-    items.sort(key=lambda item: rank.get(item.path.stem, len(slow)))
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    # The longest files go first, so that the short ones can even out the workers' ends.
+    longest = ["faults", "public_data", "network", "cluster", "docs", "private_ray", "cli"]
+    rank = {f"test_{name}": number for number, name in enumerate(longest)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(longest)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A quick test fails if it starts Ray, be it in a fixture of any scope or in a process of its own."""
+
+    def refuse(*arguments):
+        pytest.fail("A quick test may not start Ray. Mark this one with pytest.mark.slow.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("slow"):
+            patch.setattr("ehrshift.runtime.cluster.private_ray", refuse)
+            patch.setenv("PYTHONPATH", str(Path(__file__).with_name("no_ray")), prepend=os.pathsep)
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.slow
 
 TESTS = Path(__file__).parent
 # The file with the table, the table's first line, and what is added to it.

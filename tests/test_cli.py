@@ -8,6 +8,8 @@ import pytest
 import exports
 from processes import ehrshift
 
+pytestmark = pytest.mark.slow
+
 
 def test_simulate_init_run_and_run_again(tmp_path):
     assert (

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_python_api_run(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
     subprocess.run([sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, check=True)
@@ -34,6 +35,7 @@ def test_every_command_in_the_manual_is_well_formed():
         typer.main.get_command(cli.app).commands[name].make_context(name, arguments)
 
 
+@pytest.mark.slow
 def test_the_demo_and_then_the_manual_s_commands_on_its_data(tmp_path):
     def run(page, name, *more, **places):
         (command,) = (command for command in commands(ROOT / page) if command[0] == name)

@@ -19,6 +19,8 @@ from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages.graph import STAGES
 from processes import COMMAND, alive, descendants, ehrshift, kill_tree, wait_for
 
+pytestmark = pytest.mark.slow
+
 RUN = ["run", "study.yaml", "--out", "out"]
 
 

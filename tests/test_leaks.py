@@ -135,6 +135,7 @@ def fitted(run):
 
 
 @pytest.mark.parametrize("patients", ["cohort", "all"])
+@pytest.mark.slow
 def test_test_patients_and_later_years_leave_everything_fitted_identical(patients, original, tmp_path):
     study, _ = original
     rng = np.random.default_rng(study["seed"])
@@ -169,6 +170,7 @@ def test_test_patients_and_later_years_leave_everything_fitted_identical(patient
     assert seen.isin(cohort.subject_id).all() == (patients == "cohort")
 
 
+@pytest.mark.slow
 def test_a_fatal_diagnosis_stamped_at_admission(tmp_path):
     api.simulate(
         tmp_path / "x", 3000, days=12, codes=6, prevalence=6, fatal_code=True, shifts=(), format="parquet", quiet=True

@@ -19,6 +19,8 @@ from ehrshift.data.cohort.attrition import split_of
 from ehrshift.runtime.store import Place
 from ehrshift.runtime.tracking import Tracker
 
+pytestmark = pytest.mark.slow
+
 PATIENTS, OWN = 2400, "MEDICATION//own supply, per wife JANE ROE 555-0142"
 RARE = ["JANE ROE", "SECRET", "OF20", "4242.25"]  # OF20 marks what twenty patients have
 

@@ -34,6 +34,7 @@ def plain(size=3000):
     return pd.DataFrame(columns | {"probability": 1 / (1 + np.exp(-logit))})
 
 
+@pytest.mark.slow
 def test_a_study_s_own_predictions_give_its_tables(small_study, tmp_path):
     study = {**small_study, "models": ["count_lr", "count_lr_oracle", "count_gbm"]}
     inline.run(study, tmp_path, "grids.gbm={rate: 0.2, leaves: 7, boosting: gbdt}", until="metrics")

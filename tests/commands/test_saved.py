@@ -60,6 +60,7 @@ def test_predict_reproduces_the_study(model, kept, hospital):
     assert rows.probability.nunique() > 5
 
 
+@pytest.mark.slow
 def test_the_command_writes_representations_on_ray(kept, hospital, tmp_path):
     rows = trained(kept, "clmbr_gru_lr")[:50]
     rows[POINT].to_csv(tmp_path / "at.csv", index=False)
@@ -133,6 +134,7 @@ def test_an_export_of_another_format_is_refused(kept, tmp_path):
         api.predict(kept / "long_stay/count_lr", exports.meds(tmp_path / "x", [(1, "2018-01-01", "A")]), at, quiet=True)
 
 
+@pytest.mark.slow
 def test_a_logged_model_loads_in_another_process(kept, hospital, tmp_path):
     rows = trained(kept, "clmbr_gru_lr")[:20]
     rows[POINT].assign(data=str(hospital)).to_parquet(tmp_path / "at.parquet")
@@ -168,6 +170,7 @@ def later(kept, small_study, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_later_study_reuses_an_encoder_frozen_and_as_a_start(later, kept, hospital, tmp_path):
     run = later("ete.start=pretrained", "features.min_patients=50")
     trainings = [trial for trial in run.backend.trials if isinstance(trial, Training)]

@@ -14,6 +14,8 @@ from sklearn.metrics import brier_score_loss
 
 from ehrshift import api
 
+pytestmark = pytest.mark.slow
+
 BRIER = """
 import numpy as np
 from scipy.special import expit

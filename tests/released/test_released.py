@@ -53,6 +53,7 @@ def test_its_predictions_can_be_evaluated_and_its_study_read(home):
     assert study.load(Place.of(home / "results/resolved.yaml")).models == tuple(MODELS)
 
 
+@pytest.mark.slow
 def test_running_again_loses_no_file_model_or_run(home):
     out = home / "results"
     predictions, client = pd.read_parquet(out / "predictions.parquet"), MlflowClient(f"sqlite:///{out}/mlflow.db")

@@ -13,6 +13,8 @@ import inline
 from ehrshift.runtime.store import Place, Store
 from ehrshift.runtime.tracking import Tracker
 
+pytestmark = pytest.mark.slow
+
 
 def publish(study, out, *overrides, tracker=None):
     tracker = tracker or Tracker.for_results(Place.of(out), pytest.fail)

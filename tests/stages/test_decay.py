@@ -11,6 +11,8 @@ from ehrshift import api
 from ehrshift.data.cohort.years import Span
 from ehrshift.stages.repair import refit
 
+pytestmark = pytest.mark.slow
+
 STUDY = {
     "years": {"id": "2009-2012", "ood": ["2013-2016", "2017-2021"]},
     "models": "count_lr",

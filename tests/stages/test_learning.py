@@ -8,6 +8,8 @@ import inline
 from ehrshift import api
 from ehrshift.train.heads.logistic import log_loss
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):

@@ -11,6 +11,8 @@ import inline
 from ehrshift import api
 from ehrshift.errors import InputError, RunError
 
+pytestmark = pytest.mark.slow
+
 RESULTS = {"predictions": 1, "metrics": 2, "explanation": 2, "repairs": 2, "results": 1}
 
 

@@ -141,6 +141,7 @@ def test_a_million_measurements_over_twenty_thousand_days(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_against_a_slow_version_for_any_number_of_shards(seed, tmp_path):
     rng = np.random.default_rng(seed)
 
