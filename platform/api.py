@@ -302,7 +302,7 @@ def _holds_scores(file: Place) -> bool:
 
 
 def _is_small(this: Run) -> bool:
-    return sharding.plan(this.export)[1] < SMALL
+    return sharding.plan(this.export.tables)[1] < SMALL
 
 
 def _summarise(this: Run, timings: pd.DataFrame) -> Result:

@@ -1,6 +1,7 @@
 """Nothing from the future, or from test patients, reaches a model: seeded properties over generated exports."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 import inline
 from ehrshift import api
-from ehrshift.data.features import counts, timelines
-from ehrshift.data.features.counts import POINT, Counts
-from ehrshift.data.features.vocabulary import Vocabulary
-from ehrshift.data.sources import omop, sharding
-from ehrshift.data.sources.ontology import Ontology
+from ehrshift.data.features.counts import POINT
+from ehrshift.data.features.timelines import Timelines
+from ehrshift.data.sources import omop
 from ehrshift.stages.cohort import build_cohort
 from ehrshift.stages.events import read_source
-from ehrshift.stages.features import build_features
+from ehrshift.stages.features import build_features, count
 from ehrshift.train import training
 from ehrshift.train.batches import build
 from ehrshift.train.sequences import read_hierarchy, read_sequences
@@ -70,29 +69,17 @@ def original(request, small_study, tmp_path_factory):
 
 def inputs(run, features, source, points):
     """What each model reads for the points, with the transforms of `features` applied to the events of `source`."""
-    counted, lines = (run.store.artifact(kind, 0, events=source.events) for kind in ("counts", "timelines"))
-    vocabulary = Vocabulary.read(features.vocabulary / "vocabulary.parquet")
-    timelines.write_tables(
-        lines,
-        pd.Index(source.table("codes").code),
-        vocabulary,
-        Ontology.read(source.ontology / "ontology.parquet"),
-        "all",
-    )
-    for shard, part in enumerate(sharding.points_by_shard(points, source.shards)):
-        counts.write(source.events, features.ranges, shard, {counted: part})
-        timelines.write(source.events, shard, features.ranges, lines)
-    counted.commit(shards=source.shards)
-    lines.commit(shards=source.shards)
+    counted = count(run, source, features.ranges, {"": points})[""]
+    lines = run.get(Timelines(source.events, features.ranges, features.vocabulary, source.ontology, "all"))
 
     every = np.ones(len(points), bool)
-    names = Counts(counted, points).fit(every, 1)
+    names = replace(counted, min_patients=1).fit(every, 1)
     batch = build(read_sequences(lines, points, 4000), np.arange(len(points)), read_hierarchy(lines))
     networks = [trial.out for trial in run.backend.trials if isinstance(trial, training.Training)]
     assert len(networks) == 6  # CLMBR, and end to end for two tasks, with each architecture
     return {
         "names": list(names),
-        "counts": Counts(counted, points).transform(every, names).toarray(),
+        "counts": replace(counted, min_patients=1).transform(every, names).toarray(),
         "days": [batch.bags.starts, batch.bags.values, batch.time, batch.row_days],
         "outputs": [training.apply(network, lines, [points])[0] for network in networks],
     }

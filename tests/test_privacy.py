@@ -15,7 +15,7 @@ import pytest
 import exports
 import inline
 from ehrshift import api
-from ehrshift.data.cohort.attrition import split_of
+from ehrshift.data.cohort.folds import split_of
 from ehrshift.runtime.store import Place
 from ehrshift.runtime.tracking import Tracker
 

@@ -14,13 +14,14 @@ import pandas as pd
 from ehrshift import api
 from ehrshift import study as studies
 from ehrshift.data.features import counts
+from ehrshift.data.features.ranges import ValueRanges
 from ehrshift.data.features.tokens import last_of
 from ehrshift.runtime.cluster import RayBackend
 from ehrshift.runtime.store import Place
 from ehrshift.runtime.terminal import Terminal
 from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages.events import Source, read_source
-from ehrshift.stages.features import count, fit_ranges
+from ehrshift.stages.features import count
 from ehrshift.stages.run import Run
 
 from . import Result, environment, timed
@@ -94,7 +95,8 @@ def _labels(source: Source) -> pd.DataFrame:
 def _count(run: Run, source: Source, labels: pd.DataFrame) -> counts.Counts:
     """As FEMR does: fit the values' ranges, count, and gather one matrix in memory."""
     bounds = last_of(labels).assign(end=labels.prediction_time.max())
-    counted = count(run, source, fit_ranges(run, source, bounds), {"": labels})[""]
+    ranges = run.get(ValueRanges(source.events, bounds, run.study.report.min_cell))
+    counted = count(run, source, ranges, {"": labels})[""]
     everything = np.ones(LABELS, bool)
     counted.transform(everything, counted.fit(everything, 1))
     return counted

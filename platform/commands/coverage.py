@@ -6,7 +6,7 @@ import pandas as pd
 from ..data.cohort.tasks import BUILT_IN
 from ..data.features.tokens import SCALE, needs_range, ranges_of, scales_of
 from ..data.sources import omop
-from ..data.sources.sharding import read_events
+from ..data.sources.sharding import each_shard, read_events
 from ..errors import InputError
 from ..runtime.store import Artifact
 from ..stages.events import Source
@@ -27,7 +27,7 @@ def check_coverage(run: Run, source: Source, model: Artifact, features: Features
     known, own = source.share_of(learnt), model.facts.get("known")
     text = f"The model knows the codes of {known:.0%} of the events" + (f" ({own:.0%} in its study)" if own else "")
     if features.timelines:
-        tokens = (features.timelines / "tokens.parquet").read_frame()
+        tokens = features.timelines.frame("tokens")
         tokens = tokens[tokens.name.isin(reached) & (tokens.nodes.str.len() > 0)]
         related = source.share_of(pd.Index(tokens.name).difference(learnt))
         text += f"; it reads {related:.0%} more only through their ancestors"
@@ -65,10 +65,10 @@ def _check_kinds(run: Run, source: Source, model: Artifact, learnt: pd.Index, pr
 
 
 def _check_units(run: Run, source: Source, model: Artifact) -> None:
-    ranges = (model / "ranges.parquet").read_frame()
+    ranges = model.frame("ranges")
     if "unit" not in ranges or ranges.empty:
         return
-    counts = run.map_shards("units", _count_results, [(source.events, shard) for shard in range(source.shards)])
+    counts = run.map_shards("units", _count_results, each_shard(source.events))
     scales = ranges_of(pd.concat(counts).groupby(SCALE, as_index=False).sum(), ranges)
     scales = scales[scales.code.isin(ranges.code)]
     unscaled = scales[scales.low.isna()]

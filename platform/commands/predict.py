@@ -9,7 +9,7 @@ from ..data.cohort.labels import day, end_of_day
 from ..data.cohort.tasks import BUILT_IN, read_points
 from ..data.features.counts import POINT, Counts
 from ..data.features.tokens import locate, micros
-from ..data.sources.sharding import ALWAYS, points_by_shard, read_events, read_persons
+from ..data.sources.sharding import ALWAYS, each_shard, read_clocks, read_events, read_persons
 from ..errors import InputError
 from ..runtime.store import Artifact, Place
 from ..stages.events import Source, read_source
@@ -28,7 +28,7 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
         raise InputError(f"--representations: {facts['model']} has none. Choose a clmbr model.")
     read_points(at, "--at", run.study.data.notation, set())  # a mistake in it is found before the export is read
     source = read_source(run)
-    given = read_points(at, "--at", run.study.data.notation, set(source.clocks))
+    given = read_points(at, "--at", run.study.data.notation, read_clocks(source.events))
     asked = _at_end_of_day(given) if facts.get("end_of_day", facts["task"] in BUILT_IN) else given
     points = asked[asked.subject_id.isin(read_persons(source.events).index)].drop_duplicates()
     points = points.sort_values(POINT, ignore_index=True)
@@ -39,7 +39,7 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
     logits = np.empty(len(points))
     if kind.head:
         predict = HEADS[kind.head].predictor((model / "head.safetensors").read_arrays())
-        for rows, block in inputs.blocks(every, pd.Index((model / "features.parquet").read_frame().name)):
+        for rows, block in inputs.blocks(every, pd.Index(model.frame("features").name)):
             logits[rows] = predict(block)
     elif isinstance(inputs, Outputs):
         logits[:] = inputs.transform(every)[:, 0]
@@ -51,8 +51,9 @@ def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representatio
         )
         run.terminal.say(f"  Recalibration: {line}.")
 
-    jobs = [(source.events, *part) for part in enumerate(points_by_shard(points, source.shards))]
-    history = pd.concat(run.map_shards("histories", _has_history, jobs)).sort_index()
+    history = pd.concat(
+        run.map_shards("histories", _has_history, each_shard(source.events, points=points))
+    ).sort_index()
     found = {"probability": expit(logits), "logit": logits, "status": np.where(history, "scored", "no history")}
     if representations and isinstance(inputs, Outputs):
         values = inputs.transform(every)

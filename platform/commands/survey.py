@@ -15,7 +15,7 @@ from ..data.cohort.years import Years
 from ..data.sources import omop
 from ..data.sources.files.listing import SUFFIX, walk
 from ..data.sources.reader import code_pattern
-from ..data.sources.sharding import read_persons
+from ..data.sources.sharding import each_shard, read_persons
 from ..errors import InputError
 from ..runtime.store import Place
 from ..runtime.terminal import Terminal
@@ -49,9 +49,7 @@ def survey(run: Run, years: Years | None = None) -> Profile:
 
     stays = pd.concat(source.events.shard(n, "stays.parquet").read_frame() for n in range(source.shards))
     tasks, labels, unreadable = _tasks(run, bool(len(stays)))
-    calendar = Calendar()
-    if offsets := study.data.year_offsets:
-        calendar = Calendar.read(Place.of(offsets), read_persons(source.events), study.data.notation)
+    calendar = Calendar.of(study.data, read_persons(source.events))
 
     def dated(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(year=calendar.years(rows.subject_id, rows.prediction_time).year.to_numpy())
@@ -72,8 +70,7 @@ def survey(run: Run, years: Years | None = None) -> Profile:
     choices = [years] if years else [proposed, *profile.longer_years(by_year, proposed)]
     seeds = range(5) if source.events.facts["patients"] < TOY and not study.seed else [study.seed]
     for seed, groups in product(seeds, choices):
-        trial.study = replace(study, seed=seed, years=groups)
-        tried, unfit = _tried(trial, source)
+        tried, unfit = _tried(replace(trial, study=replace(study, seed=seed, years=groups)), source)
         if tried:
             visits = visits.assign(label=visits.name.map(concepts).astype("str").fillna(""))
             return Profile(tried, source, visits, icu, by_year, list(guesses), unreadable | unfit)
@@ -117,7 +114,7 @@ def _tried(trial: Run, source: Source) -> tuple[Study | None, dict[str, str]]:
 
 def _icu(run: Run, source: Source, visits: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
     """The names of the visits' and the units' concepts, and what looks like intensive care."""
-    min_cell, jobs = run.study.report.min_cell, [(source.events, shard) for shard in range(source.shards)]
+    min_cell, jobs = run.study.report.min_cell, each_shard(source.events)
     if source.export.reader.icu_in_events:
         codes = pd.concat(run.map_shards("care units", profile.survey_icu_codes, jobs)).groupby("value").sum()
         codes = codes[(codes.patients >= min_cell) | codes.index.isin(source.export.reader.icu)].reset_index()

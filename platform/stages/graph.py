@@ -8,10 +8,9 @@ import pandas as pd
 import yaml
 
 from ..data.cohort import tasks
-from ..data.sources.files.listing import walk
 from ..errors import InputError, RunError
 from ..runtime.spreadsheet import to_csv
-from ..runtime.store import DAMAGED, Place, digest
+from ..runtime.store import DAMAGED, digest
 from ..train.catalogue import MODELS
 from ..tune import grids
 from .cohort import Rows, build_cohort, check_years, why_deaths_are_unsure
@@ -34,8 +33,7 @@ T = TypeVar("T")
 def _stages(run: Run) -> Iterator[None]:
     """Pauses after each of `STAGES`."""
     reused = open_reused(run.study)
-    for setting, path in run.study.side_files.items():  # now, rather than after the whole export is read
-        walk(Place.of(path), setting)
+    _ = run.side_files  # a mistake in them is found before the whole export is read
     for task in run.study.tasks:
         if task.labels and task.horizon is None:
             tasks.require_horizon(task, tasks.read_labels(task, run.study.data.notation))
@@ -49,7 +47,7 @@ def _stages(run: Run) -> Iterator[None]:
     _require_a_task(run, rows)
     features = build_features(run, source, rows)
     yield
-    check_years(run, rows)
+    check_years(rows)
     encoders = build_encoders(run, source, features, reused)
     yield
     predictions = predict(run, source, rows, features, encoders)

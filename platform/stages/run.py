@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from ..data.sources.export import find_export
+from ..data.sources.files.listing import File
+from ..data.sources.files.reading import list_files
 from ..data.sources.reader import Export
 from ..data.sources.sharding import points_by_shard
 from ..runtime.capacity import Needs
@@ -51,6 +53,10 @@ class Run:
     def export(self) -> Export:
         return find_export(self.study.data, [self.out, *map(Place.of, self.study.side_files.values())])
 
+    @cached_property
+    def side_files(self) -> dict[str, list[File]]:
+        return {key: list_files(Place.of(path), key) for key, path in self.study.side_files.items()}
+
     def job(self, step: Step[Facts]) -> Job[Facts]:
         return Job.of(self.store, step)
 
@@ -61,8 +67,12 @@ class Run:
                 each(Work(self.map_shards, self.map_tasks))
         return job.out
 
+    def get_remote(self, title: str, step: Step[Facts]) -> Artifact[Facts]:
+        """The same for a step that may need more memory than the driver has, and so takes a Ray Data task."""
+        return self.get_all(title, {title: step})[title]
+
     def get_all(self, title: str, steps: Mapping[Key, Step[Facts]]) -> dict[Key, Artifact[Facts]]:
-        """The same for steps that each take one Ray Data task."""
+        """The same for steps that take one such task each."""
         jobs = {key: self.job(step) for key, step in steps.items()}
         with self._making(jobs.values()) as missing:
             self.map_shards(title, operator.call, [(job,) for job in missing])

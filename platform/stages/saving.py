@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.cohort.labels import end_of_day
+from ..data.features.ranges import shareable_ranges
 from ..data.features.tokens import LEVELS, STATE, code_of
 from ..data.settings import READING
 from ..eval.privacy.derived import NOTE
@@ -13,7 +14,6 @@ from ..train import saved_model
 from ..train.catalogue import MODELS
 from .cohort import Rows
 from .events import Source
-from .features import shareable_ranges
 from .predictions import Fit, Predictions, folder_name
 from .publishing import published
 from .run import Run

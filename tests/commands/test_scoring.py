@@ -9,9 +9,9 @@ import pytest
 import exports
 import inline
 from ehrshift import api
+from ehrshift.data.features.ranges import ValueRanges
 from ehrshift.data.features.tokens import STATE, Tokens
 from ehrshift.errors import InputError, PredictionWarning
-from ehrshift.stages.features import fit_ranges
 
 MODELS = ["count_lr", "clmbr_gru_lr"]
 
@@ -86,7 +86,7 @@ def test_values_in_different_units_are_never_compared(column, tmp_path):
     folder = temperatures(tmp_path / "x", column)
     source, run = exports.source(folder), inline.start(exports.study(folder), tmp_path / "out")
     bounds = pd.DataFrame({"subject_id": range(100), "end": pd.Timestamp("2019-01-01").as_unit("us")})
-    ranges = (fit_ranges(run, source, bounds) / "ranges.parquet").read_frame()
+    ranges = run.get(ValueRanges(source.events, bounds, run.study.report.min_cell)).frame("ranges")
 
     def having(state, ranges):
         tokens = Tokens.read(source.events, 0, ranges, bounds)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ...runtime.store import Place
-from ..settings import Notation
+from ..settings import DataSettings
 from ..sources.files.reading import Column, Schema, read_all
 from ..sources.files.values import in_full
 
@@ -40,8 +40,11 @@ class Calendar:
     offsets: pd.DataFrame | None = None
 
     @classmethod
-    def read(cls, place: Place, persons: pd.DataFrame, notation: Notation) -> "Calendar":
-        given = read_all(place, "data.year_offsets", _OFFSETS, notation).to_pandas(types_mapper=pd.ArrowDtype)
+    def of(cls, data: DataSettings, persons: pd.DataFrame) -> "Calendar":
+        if not data.year_offsets:
+            return cls()
+        place = Place.of(data.year_offsets)
+        given = read_all(place, "data.year_offsets", _OFFSETS, data.notation).to_pandas(types_mapper=pd.ArrowDtype)
         given = given.dropna(how="all")
         band = given.anchor_year_group.astype("str").str.extract(r"^(\d{4})(?:\s*[-–]\s*(\d{4}))?$").astype("Int64")
         low = given.years.astype("Int64").fillna(band[0] - given.anchor_year.astype("Int64"))
@@ -60,14 +63,8 @@ class Calendar:
 
         # MIMIC in OMOP hashes person_id, and keeps the original id in person_source_value.
         written = in_full(pa.chunked_array([pa.array(persons.source_id.astype("str"), pa.string())]))
-        sources = (
-            written.to_pandas()
-            .set_axis(persons.index)
-            .str.extract(r"^(-?\d{1,18})(?:\.0)?$")[0]
-            .dropna()
-            .astype("int64")
-        )
-        candidates = (persons.index.to_series(), sources)
+        digits = written.to_pandas().set_axis(persons.index).str.extract(r"^(-?\d{1,18})(?:\.0)?$")[0]
+        candidates = (persons.index.to_series(), digits.dropna().astype("int64"))
         ids = max((ids[ids.isin(offsets.index)] for ids in candidates), key=len)
         if len(ids) < len(persons) / 2:
             raise InputError(

@@ -1,7 +1,5 @@
 """Each stay with what its outcomes need: the person's birth and death, the next admission, ICU care and follow-up."""
 
-from collections.abc import Sequence
-
 import pandas as pd
 import pyarrow.compute as pc
 
@@ -34,17 +32,17 @@ _STAYS = """
 """
 
 
-def describe(events: Artifact, shard: int, icu: Sequence[str], settings: CohortSettings) -> pd.DataFrame:
+def describe(events: Artifact, shard: int, settings: CohortSettings) -> pd.DataFrame:
+    icu = code_pattern(settings.icu or ())
     table = read_events(events, shard, ["subject_id", "time", "stop", "code"])
     codes = table["code"].combine_chunks()
-    marked = pc.match_substring_regex(codes.dictionary, code_pattern(icu)).take(codes.indices)
+    marked = pc.match_substring_regex(codes.dictionary, icu).take(codes.indices)
     sources = "|".join(".*".join(map(escaped, value.split("*"))) for value in settings.icu_source_values)
+    tables = ("stays", "persons", "care", "lapses")
     with connect(
-        **{
-            name: events.shard(shard, f"{name}.parquet").read_table() for name in ("stays", "persons", "care", "lapses")
-        },
+        **{name: events.shard(shard, f"{name}.parquet").read_table() for name in tables},
         events=table.drop_columns("code").filter(marked),
-        icu=code_pattern(icu),
+        icu=icu,
         sites=settings.icu_care_sites,
         sources=f"(?s)^({sources})$" if sources else NOTHING,
     ) as database:

@@ -3,11 +3,16 @@
 A window is one or several of the count features' time bins. A set of bins is written as a number, one bit for each.
 """
 
+from dataclasses import dataclass
+from typing import TypedDict
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import bdtrc
 
+from ...runtime.steps import Step, Work
+from ...runtime.store import Artifact
 from ..sources.ontology import incidence
 from .counts import BIN, BINS, Counts
 from .tokens import STATE
@@ -19,6 +24,27 @@ SHOWN = 20
 
 _SETS = 1 << len(BINS)
 _WINDOWS = sorted(range(1, _SETS), key=int.bit_count)  # from the narrowest, which wins a tie
+
+
+class AuditFacts(TypedDict):
+    suspects: int
+
+
+@dataclass(frozen=True)
+class Audit(Step[AuditFacts]):
+    kind, version = "audit", 2
+
+    counts: Counts
+    rows: pd.DataFrame  # subject_id, label
+    mask: np.ndarray
+    ontology: Artifact
+    least: int
+
+    def make(self, out: Artifact, work: Work) -> AuditFacts:
+        labels = self.ontology.frame("labels").set_index("code").label
+        found = suspects(self.counts, self.rows, self.mask, labels, self.least)
+        (out / "suspects.parquet").write_table(found)
+        return AuditFacts(suspects=len(found))
 
 
 def suspects(counts: Counts, rows: pd.DataFrame, mask: np.ndarray, labels: pd.Series, least: int) -> pd.DataFrame:

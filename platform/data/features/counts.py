@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from ...runtime.compiled import compiled
-from ...runtime.steps import PointStep
+from ...runtime.steps import PointStep, Sharded
 from ...runtime.store import Artifact
 from ..cohort.attrition import age
 from ..sources.ontology import as_lists, from_lists, incidence
@@ -39,7 +39,7 @@ class CountFeatures(PointStep):
 def write(events: Artifact, ranges: Artifact, shard: int, wanted: Mapping[Artifact, pd.DataFrame]) -> None:
     """Write one shard of each wanted artifact: every feature of its points, unpruned, with the features' names."""
     ends = last_of(pd.concat(wanted.values()))
-    tokens = Tokens.read(events, shard, (ranges / "ranges.parquet").read_frame(), ends)
+    tokens = Tokens.read(events, shard, ranges.frame("ranges"), ends)
     births = events.shard(shard, "persons.parquet").read_frame().set_index("subject_id")
     for out, points in wanted.items():
         times = micros(points.prediction_time).copy()
@@ -104,7 +104,7 @@ def tally(matrix: sparse.csr_array, subjects: np.ndarray) -> dict[str, np.ndarra
 class Counts:
     """The stored features of some points. Masks and results follow the order of `points`."""
 
-    artifact: Artifact
+    artifact: Artifact[Sharded]
     points: pd.DataFrame
     min_patients: int = 1  # of a fitted feature: a saved model names it, and rare text could point to a person
 

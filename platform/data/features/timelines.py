@@ -4,35 +4,57 @@ Shards hold `subject_id`, `available`, `age` (days) and `token`, sorted by the f
 a day that stands for birth: it holds token 0, which brings no node, and whatever has no time, such as sex.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ...runtime.compiled import compiled
+from ...runtime.steps import Sharded, Step, Work
 from ...runtime.store import Artifact
 from ..sources.ontology import Ontology, as_lists
-from ..sources.sharding import ALWAYS
+from ..sources.sharding import ALWAYS, each_shard
 from .tokens import MICROS_A_DAY, STATE, Tokens, micros
 from .vocabulary import Vocabulary, is_input
 
 
-def write_tables(out: Artifact, codes: pd.Index, vocabulary: Vocabulary, ontology: Ontology, inputs: str) -> None:
-    """Write what turns tokens into nodes, and nodes into the terms of the objective."""
-    names = codes.union(vocabulary.names[vocabulary.names.str.contains(STATE, regex=False)]).sort_values()
-    names = names[is_input(names, inputs)]
-    nodes = pa.concat_arrays(
-        [pa.array([[]], pa.large_list(pa.int32())), as_lists(vocabulary.transform(names, ontology))]
-    )
-    (out / "tokens.parquet").write_table(pa.table({"name": pa.array(names.insert(0, ""), pa.string()), "nodes": nodes}))
-    roots = np.diff(vocabulary.parents.indptr) == 0
-    (out / "nodes.parquet").write_table(pa.table({"children": as_lists(vocabulary.parents.T), "root": roots}))
+class TimelineFacts(Sharded):
+    inputs: str
 
 
-def write(events: Artifact, shard: int, ranges: Artifact, out: Artifact) -> None:
+@dataclass(frozen=True)
+class Timelines(Step[TimelineFacts]):
+    kind, version = "timelines", 1
+
+    events: Artifact[Sharded]
+    ranges: Artifact
+    vocabulary: Artifact
+    ontology: Artifact
+    inputs: str
+
+    def make(self, out: Artifact, work: Work) -> TimelineFacts:
+        """Write what turns tokens into nodes, and nodes into the terms of the objective; and then the shards."""
+        vocabulary = Vocabulary.read(self.vocabulary / "vocabulary.parquet")
+        states = vocabulary.names[vocabulary.names.str.contains(STATE, regex=False)]
+        names = pd.Index(self.events.frame("codes").code).union(states).sort_values()
+        names = names[is_input(names, self.inputs)]
+        brought = as_lists(vocabulary.transform(names, Ontology.read(self.ontology / "ontology.parquet")))
+        nodes = pa.concat_arrays([pa.array([[]], brought.type), brought])  # token 0 brings none
+        (out / "tokens.parquet").write_table(
+            pa.table({"name": pa.array(names.insert(0, ""), pa.string()), "nodes": nodes})
+        )
+        roots = np.diff(vocabulary.parents.indptr) == 0
+        (out / "nodes.parquet").write_table(pa.table({"children": as_lists(vocabulary.parents.T), "root": roots}))
+        work.map_shards("timelines", _write, each_shard(self.events, self.ranges, out))
+        return TimelineFacts(shards=self.events.facts["shards"], inputs=self.inputs)
+
+
+def _write(events: Artifact, shard: int, ranges: Artifact, out: Artifact) -> None:
     """Write one shard, for every patient and year; readers cut what they may see."""
     persons = events.shard(shard, "persons.parquet").read_frame()
     everything = persons[["subject_id"]].assign(end=np.datetime64("9999-12-31", "us"))
-    tokens = Tokens.read(events, shard, (ranges / "ranges.parquet").read_frame(), everything)
+    tokens = Tokens.read(events, shard, ranges.frame("ranges"), everything)
     known = pd.Index((out / "tokens.parquet").read_frame(["name"]).name)
     token = known.get_indexer(tokens.names).astype(np.int32)[tokens.token]
     subjects = persons.subject_id.to_numpy()

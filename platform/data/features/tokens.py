@@ -1,12 +1,10 @@
 """What models read of an event: its code and, for a result, the code with its state."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...runtime.store import Artifact
 from ..sources.sharding import read_events
@@ -68,40 +66,6 @@ def ranges_of(scales: pd.DataFrame, ranges: pd.DataFrame) -> pd.DataFrame:
     return scales.merge(ranges, "left", ranges.columns.intersection(SCALE).tolist())
 
 
-def survey_values(events: Artifact, shard: int, bounds: pd.DataFrame) -> tuple[pa.Table, pd.DataFrame]:
-    """A histogram of each scale's values, and its `patients`. The bins are fixed, so shards add up however cut."""
-    table = read_events(events, shard, ["subject_id", "available", "code", "unit", "value"])
-    value = table["value"].to_numpy()
-    used = np.flatnonzero(within(table, bounds) & ~np.isnan(value))
-    scale, scales = scales_of(table, used)
-    patient = pd.factorize(table["subject_id"].to_numpy()[used])[0]
-    scales["patients"] = np.bincount(
-        pd.unique(patient * len(scales) + scale) % max(len(scales), 1), minlength=len(scales)
-    )
-
-    bins = value[used].view(np.int32) >> 13  # sign, exponent and ten bits: a bin spans 0.1% at most
-    named = {name: pc.dictionary_encode(pa.array(scales[name], pa.string())).take(scale) for name in SCALE}
-    each = {"least": value[used], "most": value[used], "count": np.ones(len(used), np.int64)}
-    return _by_bin(pa.table({**named, "bin": bins, **each})), scales
-
-
-def _by_bin(table: pa.Table) -> pa.Table:
-    grouped = table.unify_dictionaries().group_by([*SCALE, "bin"], use_threads=False)
-    sums = grouped.aggregate([("least", "min"), ("most", "max"), ("count", "sum")])
-    return sums.rename_columns({"least_min": "least", "most_max": "most", "count_sum": "count"})
-
-
-def fit_ranges(surveys: Sequence[tuple[pa.Table, pd.DataFrame]]) -> pd.DataFrame:
-    """Each scale's 10th and 90th percentile, as `low` and `high`, for results that have no reference range."""
-    histograms, scales = zip(*surveys, strict=True)
-    bins = _by_bin(pa.concat_tables(histograms)).to_pandas().sort_values("least")
-    upto, total = bins.groupby(SCALE)["count"].cumsum(), bins.groupby(SCALE)["count"].transform("sum")
-    low = bins[10 * upto >= total].groupby(SCALE).least.first()
-    high = bins[10 * upto >= 9 * total].groupby(SCALE).most.first()
-    ranges = pd.DataFrame({"low": low, "high": high}).reset_index().astype(dict.fromkeys(SCALE, "str"))
-    return ranges.merge(pd.concat(scales).groupby(SCALE, as_index=False).sum()).sort_values(SCALE)
-
-
 @dataclass(frozen=True)
 class Tokens:
     """One shard's tokens, sorted by patient and available time."""
@@ -125,7 +89,7 @@ class Tokens:
         scale, scales = scales_of(table, unranged)
         fitted = ranges_of(scales, ranges)
         low[unranged], high[unranged] = (fitted[name].to_numpy(np.float32)[scale] for name in ("low", "high"))
-        state = np.where(
+        state = np.where(  # a position in `states`, or -1: the text where no value can be judged, and else the level
             np.isnan(value) | (np.isnan(low) & np.isnan(high)),
             texts.indices.fill_null(-len(LEVELS) - 1).to_numpy() + len(LEVELS),
             1 - (value < low) + (value > high),
@@ -135,10 +99,12 @@ class Tokens:
         pair, pairs = pd.factorize(code[stated].astype(np.int64) * len(states) + state[stated])
         # A text result can read "high" too, so names are merged after they are spelt out.
         merged, names = names.append(names[pairs // len(states)] + STATE + states[pairs % len(states)]).factorize()
-        token = np.repeat(code, 1 + stated)
-        token[np.flatnonzero(stated) + np.arange(1, len(pair) + 1)] = len(codes.dictionary) + pair
+        # An event with a state gives two tokens in a row: its code, and then its code with that state.
+        copies = 1 + stated
+        token, last_copy = np.repeat(code, copies), copies.cumsum() - 1
+        token[last_copy[stated]] = len(codes.dictionary) + pair
         subject, time = table["subject_id"].to_numpy(), micros(table["available"].to_numpy())
-        return cls(np.repeat(subject, 1 + stated), np.repeat(time, 1 + stated), merged.astype(np.int32)[token], names)
+        return cls(np.repeat(subject, copies), np.repeat(time, copies), merged.astype(np.int32)[token], names)
 
 
 def code_of(names: pd.Index) -> pd.Index:

@@ -8,10 +8,11 @@ import pandas as pd
 from scipy import sparse
 
 from ...errors import InputError
+from ...runtime.steps import NoFacts, Sharded, Step, Work
 from ...runtime.store import Artifact, Place
 from .. import settings as limits
 from ..sources.ontology import Ontology, incidence, read_graph, write_graph
-from ..sources.sharding import ALWAYS, read_events
+from ..sources.sharding import ALWAYS, each_shard, read_events
 from .tokens import MICROS_A_DAY, STATE, Tokens, code_of, micros
 
 WITHHELD = "(withheld "  # begins the name of a node that may not be named
@@ -31,10 +32,10 @@ def expand(tokens: pd.Index, ontology: Ontology) -> tuple[sparse.csr_array, pd.I
 
 
 def survey(
-    events: Artifact, shard: int, ranges: Artifact, ontology: Artifact, bounds: pd.DataFrame, inputs: str
+    events: Artifact, shard: int, bounds: pd.DataFrame, ranges: Artifact, ontology: Artifact, inputs: str
 ) -> tuple[pd.Series, np.ndarray]:
     """How many patients of `bounds` have each node; and those who have two or more days to pretrain on."""
-    tokens = Tokens.read(events, shard, (ranges / "ranges.parquet").read_frame(), bounds)
+    tokens = Tokens.read(events, shard, ranges.frame("ranges"), bounds)
     kept = is_input(tokens.names, inputs)[tokens.token]
     subject, time = tokens.subject[kept], tokens.time[kept]
     patient, patients = pd.factorize(subject)
@@ -48,7 +49,14 @@ def survey(
     return counts[counts > 0], days.index[(days["max"] > days["min"]) & (days["max"] >= last)].to_numpy()
 
 
-def census(events: Artifact, shard: int, ontology: Artifact) -> pd.Series:
+def shareable_links(events: Artifact[Sharded], ontology: Artifact, min_cell: int, work: Work) -> pd.DataFrame:
+    """The links of what enough patients have. The export at hand gives a rarer code its ancestors."""
+    common = shared(work.map_shards("shared codes", _census, each_shard(events, ontology)), min_cell)
+    links = ontology.frame("links")
+    return links[links.child.isin(common)]
+
+
+def _census(events: Artifact, shard: int, ontology: Artifact) -> pd.Series:
     """How many of all patients have each name of the ontology, as a code or as an ancestor of one."""
     table, known = read_events(events, shard, ["subject_id", "code"]), Ontology.read(ontology / "ontology.parquet")
     codes = table["code"].combine_chunks()
@@ -98,6 +106,30 @@ class Vocabulary:
     @classmethod
     def read(cls, place: Place) -> "Vocabulary":
         return cls(*read_graph(place, "parents"))
+
+
+@dataclass(frozen=True)
+class VocabularyFit(Step[NoFacts]):
+    kind, version = "vocabulary", 2
+
+    events: Artifact[Sharded]
+    ranges: Artifact
+    ontology: Artifact
+    bounds: pd.DataFrame  # the patients to learn from, each with a `start` and an `end`
+    inputs: str
+    min_patients: int
+    min_cell: int
+
+    def make(self, out: Artifact, work: Work) -> NoFacts:
+        jobs = each_shard(self.events, self.ranges, self.ontology, self.inputs, points=self.bounds)
+        surveys, long_enough = zip(*work.map_shards("vocabulary", survey, jobs), strict=True)
+        ontology = Ontology.read(self.ontology / "ontology.parquet")
+        fitted = Vocabulary.fit(surveys, ontology, max(self.min_patients, self.min_cell))
+        fitted.write(out / "vocabulary.parquet")
+        (out / "links.parquet").write_table(shareable_links(self.events, self.ontology, self.min_cell, work))
+        pretrainable = self.bounds.subject_id.isin(np.concatenate(long_enough))
+        (out / "pretrainable.parquet").write_table(self.bounds[pretrainable])
+        return {}
 
 
 def _restrict(nodes: sparse.csr_array, names: pd.Index, wanted: pd.Index) -> sparse.csr_array:

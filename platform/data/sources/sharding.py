@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from ...errors import InputError
 from ...runtime.capacity import MAX_SHARDS
+from ...runtime.steps import Jobs, Sharded
 from ...runtime.store import Artifact, Place
 from .. import settings as limits
 from ..hashing import uniform
@@ -21,7 +22,7 @@ from ..sql import connect, script
 from . import billing
 from .files.clocks import Clock, one_of_each
 from .files.reading import File, Schema, estimate_rows, read
-from .reader import NOTHING, Export, Reader, code_pattern
+from .reader import NOTHING, Reader, Tables, code_pattern
 
 ROWS_A_SHARD = 1_500_000
 ROWS_A_CHUNK = 1_000_000
@@ -54,6 +55,12 @@ OUTPATIENT = (
 )
 
 
+class EventFacts(Sharded):
+    patients: int
+    events: int
+    clocks: list[Clock]  # JSON gives each back as a list, so read them through `read_clocks`
+
+
 @dataclass(frozen=True)
 class Marks:
     """The names that mark a stay, intensive care and a death at discharge, and what the vocabulary adds to them."""
@@ -61,7 +68,8 @@ class Marks:
     inpatient: Sequence[str]
     icu: Sequence[str]
     died: Sequence[str]
-    meanings: Artifact
+    meanings: Artifact = field(compare=False)
+    digest: str  # of the meanings, so that a new vocabulary that means the same does not have the events read again
 
 
 @dataclass(frozen=True)
@@ -73,10 +81,10 @@ class Dealt:
     clocks: list[Clock]
 
 
-def plan(export: Export) -> tuple[list[tuple[str, list[File]]], int]:
+def plan(tables: Tables) -> tuple[list[tuple[str, list[File]]], int]:
     """The first pass's jobs, largest first, each some files of one table; and the rows in all, roughly."""
     jobs: list[tuple[int, str, list[File]]] = []
-    for table, files in export.tables.items():
+    for table, files in tables.items():
         for number, file in enumerate(files):
             rows, _, parts = jobs.pop() if number and jobs[-1][0] < ROWS_A_CHUNK else (0, table, [])
             parts.append(file)
@@ -98,7 +106,7 @@ def points_by_shard(points: pd.DataFrame, shards: int) -> list[pd.DataFrame]:
     return [parts.get(shard, points[:0]) for shard in range(shards)]
 
 
-def each_shard(events: Artifact, *arguments: object, points: pd.DataFrame | None = None) -> list[tuple[Any, ...]]:
+def each_shard(events: Artifact[Sharded], *arguments: object, points: pd.DataFrame | None = None) -> Jobs:
     """For each shard: the events, its number, its own rows of `points` if there are any, and `arguments`."""
     shards = events.facts["shards"]
     if points is None:
@@ -247,6 +255,10 @@ def read_events(events: Artifact, shard: int, columns: list[str]) -> Any:
     return table.unify_dictionaries().combine_chunks()
 
 
-def read_persons(events: Artifact) -> pd.DataFrame:
+def read_clocks(events: Artifact[EventFacts]) -> set[Clock]:
+    return {Clock(*clock) for clock in events.facts["clocks"]}
+
+
+def read_persons(events: Artifact[Sharded]) -> pd.DataFrame:
     parts = [events.shard(shard, "persons.parquet").read_table() for shard in range(events.facts["shards"])]
     return pa.concat_tables(parts).to_pandas(date_as_object=False).set_index("subject_id").sort_index()

@@ -7,6 +7,7 @@ import pytest
 import exports
 import inline
 from ehrshift.data.cohort.calendar import Calendar
+from ehrshift.data.cohort.domains import Domains
 from ehrshift.data.features.counts import BIN, BINS
 from ehrshift.data.features.tokens import STATE
 from ehrshift.stages.cohort import Rows
@@ -28,11 +29,8 @@ class Made:
         study["report"] = {"min_cell": min_cell}
         self.run = inline.start(study, f"{folder}-out{shards}")
         self.source = read_source(self.run)
-        self.features = build_features(
-            self.run,
-            self.source,
-            Rows(None, {"t": rows}, Calendar(), rows.subject_id.drop_duplicates(), {}, self.run.study.years),
-        )
+        cohort = Rows(None, {"t": rows}, {}, Calendar(), Domains.of(self.run.study.years))
+        self.features = build_features(self.run, self.source, cohort)
 
     def counts(self):
         counts, every = self.features.counts["t"], np.ones(len(self.points), bool)

@@ -14,7 +14,7 @@ import pytest
 import exports
 import inline
 from ehrshift.data.cohort.calendar import Calendar
-from ehrshift.data.settings import Notation
+from ehrshift.data.settings import DataSettings, Notation
 from ehrshift.data.sources.files import lines
 from ehrshift.data.sources.files.reading import Column, Schema, read_all
 from ehrshift.data.sources.files.values import BadValue, typed
@@ -237,5 +237,5 @@ def test_predictions_in_a_workbook_and_from_r(tmp_path):
 def test_offsets_meet_source_ids_that_r_wrote(tmp_path):
     (tmp_path / "offsets.csv").write_text("patient_id,years\n100000,-100\n2e+05,-90\n")
     persons = pd.DataFrame({"source_id": ["1e+05", "200000", None]}, index=[1, 2, 3])
-    calendar = Calendar.read(Place.of(tmp_path / "offsets.csv"), persons, Notation())
+    calendar = Calendar.of(DataSettings("", year_offsets=str(tmp_path / "offsets.csv")), persons)
     assert calendar.offsets.low.to_dict() == {1: -100, 2: -90}
