@@ -118,7 +118,7 @@ def _pretrain(run: Run, features: Features, architectures: list[str]) -> dict[st
     study = run.study
     if features.vocabulary is None or features.timelines is None:
         return {}
-    if features.vocabulary.frame("vocabulary").empty:
+    if not features.timelines.facts["nodes"]:
         least = max(study.features.min_patients, study.report.min_cell)
         run.note(f"The neural models are skipped: no code is shared by {least} training patients.")
         return {}

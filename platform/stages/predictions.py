@@ -120,7 +120,7 @@ def _end_to_end(
             run.note(f"{name} starts from the pretrained encoder, and not from random weights.")
             made, start = encoders[architecture].features, encoders[architecture].network
             grid = grids.shaped_like(grid, start.facts["network"])
-        if made.timelines and made.vocabulary and (start or made.vocabulary.facts["nodes"]):
+        if made.timelines and made.timelines.facts["nodes"]:
             for task, own in rows.tasks.items():
                 train, validation = (
                     own.loc[learnable(own, span, s), [*POINT, "label"]] for s in ("train", "validation")

@@ -21,6 +21,7 @@ from .vocabulary import Vocabulary, is_input
 
 class TimelineFacts(Sharded):
     inputs: str
+    nodes: int
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Timelines(Step[TimelineFacts]):
         roots = np.diff(vocabulary.parents.indptr) == 0
         (out / "nodes.parquet").write_table(pa.table({"children": as_lists(vocabulary.parents.T), "root": roots}))
         work.map_shards("timelines", _write, each_shard(self.events, self.ranges, out))
-        return TimelineFacts(shards=self.events.facts["shards"], inputs=self.inputs)
+        return TimelineFacts(shards=self.events.facts["shards"], inputs=self.inputs, nodes=len(roots))
 
 
 def _write(events: Artifact, shard: int, ranges: Artifact, out: Artifact) -> None:

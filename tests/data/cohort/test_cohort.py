@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import exports
-from ehrshift.data.cohort.attrition import learnable, split_of
 from ehrshift.data.cohort.calendar import Calendar
+from ehrshift.data.cohort.domains import Domain
+from ehrshift.data.cohort.folds import Fold, split_of
 from ehrshift.data.cohort.years import Span
 from ehrshift.errors import InputError
 
@@ -146,7 +147,8 @@ def test_no_model_learns_from_an_outcome_known_after_its_years(tmp_path):
         exports.omop(tmp_path / "x", visit_occurrence=visits), tasks=["long_stay", "readmission"], data=OPEN_ENDED
     )
     assert list(rows.year) == [2019, 2019, 2019, 2019, 2019, 2020]
-    assert list(learnable(rows, Span(2000, 2019), rows.split[0])) == [True, True, False, True, False, False]
+    fold = Fold(Domain("early", "id", 0, Span(2000, 2019)))
+    assert list(fold.rows(rows, rows.split[0])) == [True, True, False, True, False, False]
 
 
 def test_ten_admissions_share_a_split_and_one_can_be_drawn(tmp_path):
