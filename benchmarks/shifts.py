@@ -13,10 +13,8 @@ import pandas as pd
 
 from ehrshift import api, study
 from ehrshift.data.simulator.simulation import Simulation
-from ehrshift.runtime.cluster import InProcess
 from ehrshift.runtime.store import Place
 from ehrshift.runtime.terminal import Terminal
-from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages import graph
 from ehrshift.stages.run import Run
 
@@ -30,7 +28,7 @@ def results(patients: int, seed: int, shifts: tuple[str, ...], models: list[str]
             export, patients, seed=seed, days=15, codes=10, prevalence=4, shifts=shifts, format="parquet", quiet=True
         )
         settings = study.build({"data": {"path": export}, "years": YEARS, "seed": seed, "models": models})
-        graph.execute(Run(settings, Place(folder), InProcess(), Terminal(quiet=True), Tracker()), "metrics")
+        graph.execute(Run(settings, Place(folder), Terminal(quiet=True)), "metrics")
         return {name: pd.read_csv(f"{folder}/{name}.csv") for name in ("metrics", "decay")}
 
 

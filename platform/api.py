@@ -1,47 +1,42 @@
-"""Each command, as a function."""
+"""Each command, as a function.
+
+A mistake in the input raises `InputError`, and work that fails raises `RunError`. A location is a path or an `s3://`
+URI. Everywhere, `overrides` are the `key=value` texts that `--set` takes, and `quiet=True` prints nothing.
+"""
 
 import os
 import shlex
-import sys
-import tempfile
-import threading
-import uuid
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from . import study as studies
 from .commands.arguments import checked
+from .commands.running import ONE_AT_A_TIME, running, scratch_beside
 from .data.simulator.simulation import Simulation
 from .data.sources import sharding
 from .data.sources.files.listing import walk
 from .data.sources.files.reading import estimate_rows
-from .errors import InputError, PredictionWarning, RunError
+from .errors import InputError, PredictionWarning
 from .eval.names import oracle_of
-from .runtime import chatter
-from .runtime.cluster import InProcess, RayBackend
-from .runtime.private_ray import relayed_to_log
 from .runtime.spreadsheet import to_csv
+from .runtime.steps import Job
 from .runtime.store import Place, Store
 from .runtime.terminal import Terminal
 from .runtime.tracking import Tracker
 from .stages import delivery, graph
 from .stages.run import Run
-from .study import Study
 from .train import saved_model
 
 Location = str | os.PathLike[str]
 
 SMALL = 6_000_000  # rows that one process gets through in about the time that Ray needs to start
 NO_YEARS = {"id": 1000, "ood": 1001}  # a study needs some, also for a command that uses none
-SCORES = ["subject_id", "prediction_time", "probability", "logit", "status"]
 
 # What --set may change. `predict` takes what describes the files at hand; how their events are read is the model's.
 FILE_KEYS = ("resources", "data.date_format", "data.decimal", "data.timezone")
@@ -50,8 +45,6 @@ _MARKS = ("cohort.inpatient", "cohort.icu", "data.meds.discharge", "data.meds.em
 PREDICTION_KEYS = (*FILE_KEYS, "data.vocabulary", "data.absent", *_MARKS)
 
 DEMO_HOSPITAL = Simulation(patients=8000, days=15, codes=10, prevalence=4, format="parquet")
-
-_ONE_AT_A_TIME = threading.Lock()  # a process has one connection to Ray, one environment and one seed for torch
 
 
 @dataclass(frozen=True)
@@ -72,7 +65,13 @@ def run(
     dry_run: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Run a study, given as a file or as the mapping that a file would hold. `overrides` are `key=value` texts."""
+    """Run a study, as in `run("study.yaml", "results", overrides=["bootstrap=200"]).metrics`.
+
+    study: a study file, or the mapping that one would hold.
+    out: the results folder. What an earlier run left in it is reused.
+    until: the last stage to run: events, cohort, features, encoders, predictions, metrics or report.
+    dry_run: only list the stages that have work to do, and the size of each grid.
+    """
     if until not in graph.STAGES:
         raise InputError(f"--until: there is no stage {until!r}. Choose among {', '.join(graph.STAGES)}.")
     settings = (
@@ -81,20 +80,25 @@ def run(
     place, terminal = _folder(out), Terminal(quiet)
     if dry_run:
         delivery.check(place, delivery.STUDY)
-        this = Run(settings, place, RayBackend(settings.resources, place), Terminal(quiet=True), Tracker(), dry=True)
+        this = Run(settings, place, Terminal(quiet=True), dry=True)
         timings = graph.execute(this, until)
         terminal.table(graph.planned_stages(timings, until))
         terminal.table(graph.planned_trials(this))
         return Result(place.uri, timings, this.notes, None)
 
-    with _running(settings, place, terminal, Tracker.for_results(place, terminal.say), delivery.STUDY) as this:
+    this = Run(settings, place, terminal, Tracker.for_results(place, terminal.say))
+    with running(this, delivery.STUDY):
         timings = graph.execute(this, until)
     return _summarise(this, timings)
 
 
 @checked
 def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[str] = (), quiet: bool = False) -> str:
-    """Profile an export, write a commented study file for it, and return that file's text."""
+    """Write a commented study file that suits an export, and return its text, as in `init("export")`.
+
+    data: the folder of an OMOP or MEDS export.
+    out: the file to write, which must not exist.
+    """
     from .commands import init, survey
 
     target, terminal = Place.of(out), Terminal(quiet)
@@ -102,7 +106,7 @@ def init(data: Location, out: Location = "study.yaml", *, overrides: Sequence[st
         raise InputError(f"--out: {target} exists already. Remove it, or name another file.")
     settings = studies.build({"data": {"path": data}, "years": NO_YEARS}, overrides)
     years = settings.years if any(override.startswith("years") for override in overrides) else None
-    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), small=_is_small) as this:
+    with scratch_beside(target) as scratch, running(this := Run(settings, scratch, terminal), on_ray=_is_large(this)):
         text = init.compose(survey.survey(this, years), target.parent.uri)
     target.write_bytes(text.encode())
     terminal.show(f"{text}\n# Written to {target}. Next: ehrshift run {shlex.quote(os.fspath(out))} --out results")
@@ -120,7 +124,16 @@ def evaluate(
     overrides: Sequence[str] = (),
     quiet: bool = False,
 ) -> Result:
-    """Intervals, comparisons, the back-test and the report for predictions that were made elsewhere."""
+    """Intervals, comparisons, repairs and the report for predictions that were made elsewhere.
+
+    file: a table with `subject_id`, `prediction_time`, `label` and `probability`.
+    id: the years that the model learnt from, such as "2009-2012".
+    ood: the later groups of years, such as ["2013-2016", 2017].
+    out: the folder for the tables and the report.
+    horizon: the days from a prediction until its outcome is known, where the table has no `label_time`.
+
+    For example, `evaluate("mine.csv", "2009-2012", "2013-2016", "evaluation", horizon=30).metrics`.
+    """
     from .commands.evaluate import evaluate_file
 
     given = {"data": {"path": file}, "years": {"id": id, "ood": ood}}
@@ -128,8 +141,8 @@ def evaluate(
     source, place = Place.of(file), _folder(out)
     if (place / "cohort.parquet").exists() or place in (source, source.parent):
         raise InputError(f"--out: {place} holds a study's results or the predictions themselves. Name another folder.")
-    small = sum(map(estimate_rows, walk(source, "FILE"))) < SMALL / 30  # a row here is resampled many times
-    with _running(settings, place, Terminal(quiet), Tracker(), delivery.EVALUATION, lambda _: small) as this:
+    large = sum(map(estimate_rows, walk(source, "FILE"))) >= SMALL / 30  # a row here is resampled many times
+    with running(this := Run(settings, place, Terminal(quiet)), delivery.EVALUATION, on_ray=large):
         graph.mending(this, lambda: (evaluate_file(this, source, horizon), delivery.deliver(this)))
     return _summarise(this, pd.DataFrame())
 
@@ -146,20 +159,23 @@ def predict(
     overrides: Sequence[str] = (),
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Score the patients and times of `at` with a saved model. `out`, a .parquet or .csv file, gets the same rows.
+    """Score patients with a saved model, as in `predict("results/models/icu/count_lr", "export", "at.csv")`.
 
-    Each reason to doubt them is a `PredictionWarning`, and is listed in the frame's `attrs["notes"]`.
+    model: the saved model's folder.
+    data: an export, in the format of the one that the model learnt from.
+    at: a table with `subject_id` and `prediction_time`. The result has a row for each of its rows, in order.
+    out: a .parquet or .csv file that gets the same rows.
+    recalibrate: apply the recalibration that the model's study recommended.
+    representations: add the encoder's output for each row.
+
+    Each reason to doubt the scores is a `PredictionWarning`, and is listed in the frame's `attrs["notes"]`.
     """
-    from .commands.predict import score
+    from .commands.predict import check_target, score
 
     saved, terminal = saved_model.open_model(Place.of(model), "MODEL"), Terminal(quiet)
     target = None if out is None else Place.of(out)
-    if target and not target.uri.lower().endswith((".parquet",) if representations else (".parquet", ".csv")):
-        raise InputError(f"--out: {target} must end in .parquet{'' if representations else ' or .csv'}.")
-    if not isinstance(at, pd.DataFrame) and Place.of(at) == target:
-        raise InputError("--out would overwrite --at. Name another file.")
-    if target and target.exists() and not _holds_scores(target):
-        raise InputError(f"--out would overwrite {target}, which predict did not write. Name another file.")
+    if target:
+        check_target(target, None if isinstance(at, pd.DataFrame) else Place.of(at), representations)
     facts = saved.facts
     given = {
         "data": {**facts["data"], "path": data},
@@ -167,7 +183,7 @@ def predict(
         "years": NO_YEARS,
     }
     settings = studies.build(given, overrides, source="predict", allowed=PREDICTION_KEYS)
-    with _scratch(target) as scratch, _running(settings, scratch, terminal, Tracker(), small=_is_small) as this:
+    with scratch_beside(target) as scratch, running(this := Run(settings, scratch, terminal), on_ray=_is_large(this)):
         if isinstance(at, pd.DataFrame):
             try:
                 (scratch / "at.parquet").write_table(at)
@@ -190,7 +206,12 @@ def predict(
 
 @checked
 def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: float | str | Sequence[str]) -> None:
-    """Write a synthetic OMOP export into a new or empty folder. `settings` are those of `Simulation`."""
+    """Write a synthetic OMOP export, as in `simulate("export", 2000, shifts=["recoding"], format="parquet")`.
+
+    out: a new or empty local folder.
+    patients: how many.
+    settings: any of seed, days, codes, prevalence, shifts, fatal_code and format, which `Simulation` describes.
+    """
     from .data.simulator import writing
 
     if unknown := settings.keys() - (known := asdict(DEMO_HOSPITAL).keys()):
@@ -206,82 +227,28 @@ def simulate(out: Location, patients: int, *, quiet: bool = False, **settings: f
 def demo(
     out: Location = "ehrshift-demo", *, full: bool = False, overrides: Sequence[str] = (), quiet: bool = False
 ) -> Result:
-    """Simulate a small hospital and run the whole study on it. `full` adds the LightGBM models."""
+    """Simulate a small hospital and run the whole study on it, as in `demo().metrics`.
+
+    out: the results folder, which must be local.
+    full: add the LightGBM models.
+    """
+    from .data.simulator.writing import Hospital
+
     Terminal(quiet).say(
         f"A synthetic hospital of {DEMO_HOSPITAL.patients:,} patients. The odds of its rare outcomes are raised "
         f"{DEMO_HOSPITAL.prevalence:g}-fold, so that so few patients give useful intervals."
     )
     if not Place.of(out).local:
         raise InputError(f"--out: the demo needs a local folder, and {out} is none.")
-    export = Store(_folder(out) / "store").artifact("simulation", 1, settings=DEMO_HOSPITAL)
-    with _ONE_AT_A_TIME, delivery.claimed(Place.of(out), delivery.STUDY):
-        if not export.done:
-            export.place.delete()
-            export.place.make_folder()
-            simulate((export / "omop").uri, quiet=quiet, **asdict(DEMO_HOSPITAL))
-            export.commit()
+    with ONE_AT_A_TIME, delivery.claimed(_folder(out), delivery.STUDY):
+        job = Job.of(Store(Place.of(out) / "store"), Hospital(DEMO_HOSPITAL))
+        if not job.out.done:
+            job()
     settings = studies.read(Place.of(Path(__file__).with_name("demo.yaml")))
-    settings["data"] = {"path": (export / "omop").uri}
+    settings["data"] = {"path": (job.out / "omop").uri}
     if full:
         settings["models"] += ["count_gbm", "count_gbm_oracle", "clmbr_gru_gbm", "clmbr_transformer_gbm"]
     return run(settings, out, overrides=overrides, quiet=quiet)
-
-
-@contextmanager
-def _running(
-    study: Study,
-    out: Place,
-    terminal: Terminal,
-    tracker: Tracker,
-    writes: Sequence[str] = (),
-    small: Callable[[Run], bool] | None = None,
-) -> Iterator[Run]:
-    """`writes` are the patterns of the files that go into `out`. `small` work is done in this process."""
-    if _ONE_AT_A_TIME.locked():
-        terminal.say("Waiting for another call of ehrshift in this process to end.")
-    with _ONE_AT_A_TIME, delivery.claimed(out, writes), _logging(out / delivery.LOG), ExitStack() as stack:
-        status = "FAILED"
-        try:
-            with RayBackend(study.resources, out, terminal.say) as backend:
-                this = Run(study, out, backend, terminal, tracker)
-                if small and small(this):
-                    this.backend = InProcess()
-                else:
-                    if "ray" in sys.modules or os.environ.get("RAY_ADDRESS"):  # there may be a Ray to join
-                        stack.enter_context(relayed_to_log())
-                    backend.join(study.inputs, tracker.uri)
-                yield this
-            status = "FINISHED"
-        finally:
-            tracker.close(status)
-
-
-@contextmanager
-def _logging(log: Place) -> Iterator[None]:
-    """An object store cannot be appended to, so it gets its log at the end."""
-    with tempfile.TemporaryDirectory() as scratch:
-        local = log if log.local else Place(scratch) / delivery.LOG
-        try:
-            with chatter.logged_to(local):
-                yield
-        except RunError as error:
-            raise RunError(f"{error}\nThe details are in {log}.") from error
-        finally:
-            if not log.local:
-                with suppress(OSError):
-                    local.copy_to(log)
-
-
-@contextmanager
-def _scratch(beside: Place | None) -> Iterator[Place]:
-    """A folder for one command's shards. Beside its output, a cluster's nodes can reach it."""
-    scratch = (beside.parent if beside else Place.of(tempfile.gettempdir())) / f".ehrshift-{uuid.uuid4().hex[:12]}"
-    try:
-        yield scratch
-    except RunError as error:  # the log goes with the folder
-        raise RunError(str(error).partition("\n")[0]) from error
-    finally:
-        scratch.delete()
 
 
 def _folder(out: Location) -> Place:
@@ -290,19 +257,8 @@ def _folder(out: Location) -> Place:
     return place
 
 
-def _holds_scores(file: Place) -> bool:
-    """Whether a file has the columns that `predict` writes and no others, or nothing to lose."""
-    if not file.info().is_file or not file.info().size:
-        return bool(file.info().is_file)
-    with file.open() as stream, suppress(ValueError):
-        parquet = file.uri.lower().endswith(".parquet")
-        names = pq.read_schema(stream).names if parquet else stream.read(200).splitlines()[0].decode().split(",")
-        return names in (SCORES, [*SCORES, "representation"])
-    return False
-
-
-def _is_small(this: Run) -> bool:
-    return sharding.plan(this.export.tables)[1] < SMALL
+def _is_large(this: Run) -> bool:
+    return sharding.plan(this.export.tables)[1] >= SMALL
 
 
 def _summarise(this: Run, timings: pd.DataFrame) -> Result:

@@ -19,7 +19,7 @@ class Inline(InProcess):
 
 
 def start(settings, out, *overrides, tracker=None, quiet=True):
-    return Run(studies.build(settings, overrides), Place.of(out), Inline(), Terminal(quiet), tracker or Tracker())
+    return Run(studies.build(settings, overrides), Place.of(out), Terminal(quiet), tracker or Tracker(), Inline())
 
 
 def run(settings, out, *overrides, until="report", **options):

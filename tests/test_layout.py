@@ -2,29 +2,36 @@ import ast
 import subprocess
 import sys
 import tomllib
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "platform"
-# A part may import those before it, and itself.
-LAYERS = [
-    {"errors", "compiled"}, {"store", "capacity", "arguments"}, {"chatter"}, {"private_ray"},
-    {"data"}, {"train"}, {"eval", "tune"},
-    {"folder"}, {"cluster", "terminal", "tracking"},
-    {"study"}, {"stages"}, {"api"}, {"cli", "served"}, {"__main__"},
+MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+# A room may import those before it, and itself.
+ROOMS = [
+    {"errors"}, {"runtime"}, {"data"}, {"train"}, {"eval", "tune"}, {"study"}, {"stages"}, {"commands"}, {"api"},
+    {"cli", "served"}, {"__main__"},
 ]  # fmt: skip
 
 
-def imports(path):
-    """The top-level names that a module imports; the package's own begin with a dot."""
-    folder = path.relative_to(PACKAGE).parts[:-1]
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports(module):
+    """What a module imports, anywhere in it: the package's own modules, and the top-level names of others."""
+    own, others = set(), set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
+            others |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            others.add(node.module.partition(".")[0])
         elif isinstance(node, ast.ImportFrom):
-            for name in [node.module] if node.module else [alias.name for alias in node.names]:
-                start = folder[: len(folder) - node.level + 1] if node.level else ()
-                yield "." * bool(node.level) + (*start, *name.split("."))[0]
+            start = [*module.split(".")[: -node.level], *filter(None, [node.module])]
+            own |= {".".join(start), *(".".join([*start, alias.name]) for alias in node.names)} & MODULES.keys()
+    return own, others
+
+
+def repeated(names):
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def test_the_package_s_folder_does_not_shadow_python_s_platform_module():
@@ -39,24 +46,28 @@ def test_every_subpackage_is_installed():
     )
 
 
-def test_imports_run_one_way():
-    rank = {part: number for number, layer in enumerate(LAYERS) for part in layer}
-    for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for name in imports(path):
-            assert name != "ehrshift", f"{path} must import relatively"
-            assert not name.startswith(".") or name[1:] == own or rank[name[1:]] < rank[own], f"{path} imports {name}"
+def test_imports_run_one_way_and_in_no_circle():
+    rank = {room: number for number, rooms in enumerate(ROOMS) for room in rooms}
+    for module in MODULES:
+        own, others = imports(module)
+        assert "ehrshift" not in others, f"{module} must import relatively"
+        for imported in own:
+            here, there = (name.partition(".")[0] for name in (module, imported))
+            assert here == there or rank[there] < rank[here], f"{module} imports {imported}"
+    order = list(TopologicalSorter({module: imports(module)[0] for module in MODULES}).static_order())
+    assert order.index("runtime.store") < order.index("stages.run") < order.index("api")
+
+
+def test_a_file_s_or_a_class_s_name_means_one_thing():
+    assert repeated(path.name for path in MODULES.values() if path.name != "__init__.py") == []
+    nodes = (node for path in MODULES.values() for node in ast.parse(path.read_text()).body)
+    assert repeated(node.name for node in nodes if isinstance(node, ast.ClassDef)) == []
 
 
 def test_only_the_thin_modules_import_ray_or_mlflow():
-    users = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if {"ray", "mlflow"} & set(imports(path))}
-    assert users == {
-        "cluster.py",
-        "private_ray.py",
-        "data/parallel.py",
-        "train/distributed.py",
-        "tune/runner.py",
-        "tracking.py",
+    assert {module for module in MODULES if {"ray", "mlflow"} & imports(module)[1]} == {
+        *("runtime.cluster", "runtime.private_ray", "runtime.ray_data", "runtime.tracking"),
+        *("train.distributed", "tune.launch"),
     }
 
 

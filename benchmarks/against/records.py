@@ -19,7 +19,6 @@ from ehrshift.data.features.tokens import last_of
 from ehrshift.runtime.cluster import RayBackend
 from ehrshift.runtime.store import Place
 from ehrshift.runtime.terminal import Terminal
-from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages.events import Source, read_source
 from ehrshift.stages.features import count
 from ehrshift.stages.run import Run
@@ -44,7 +43,7 @@ def events(work: Path) -> Iterator[Result]:
     study = studies.build({"data": {"path": str(export)}, "years": {"id": "2009-2012", "ood": ["2013-2021"]}}, ())
     with RayBackend(study.resources, Place.of(out)) as ray:
         for folder in ("warm", "ours"):  # the first pass starts Ray and its workers
-            run = Run(study, Place.of(out / folder), ray, Terminal(quiet=True), Tracker())
+            run = Run(study, Place.of(out / folder), Terminal(quiet=True), backend=ray)
             reading, source = timed(read_source, run)
             labels = _labels(source)
             counting, ours = timed(_count, run, source, labels)

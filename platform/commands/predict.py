@@ -1,8 +1,11 @@
 """`ehrshift predict`: a saved model on another export, through the code that training used."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 from scipy.special import expit
 
 from ..data.cohort.labels import day, end_of_day
@@ -19,6 +22,28 @@ from ..train import outputs
 from ..train.catalogue import HEADS, MODELS
 from ..train.outputs import Outputs
 from .coverage import check_coverage
+
+SCORES = [*POINT, "probability", "logit", "status"]
+
+
+def check_target(target: Place, at: Place | None, representations: bool) -> None:
+    if not target.uri.lower().endswith((".parquet",) if representations else (".parquet", ".csv")):
+        raise InputError(f"--out: {target} must end in .parquet{'' if representations else ' or .csv'}.")
+    if at == target:
+        raise InputError("--out would overwrite --at. Name another file.")
+    if target.exists() and not _holds_scores(target):
+        raise InputError(f"--out would overwrite {target}, which predict did not write. Name another file.")
+
+
+def _holds_scores(file: Place) -> bool:
+    """Whether a file has the columns that `predict` writes and no others, or nothing to lose."""
+    if not file.info().is_file or not file.info().size:
+        return bool(file.info().is_file)
+    with file.open() as stream, suppress(ValueError):
+        parquet = file.uri.lower().endswith(".parquet")
+        names = pq.read_schema(stream).names if parquet else stream.read(200).splitlines()[0].decode().split(",")
+        return names in (SCORES, [*SCORES, "representation"])
+    return False
 
 
 def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representations: bool) -> pa.Table:

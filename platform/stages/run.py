@@ -18,7 +18,7 @@ from ..data.sources.files.reading import list_files
 from ..data.sources.reader import Export
 from ..data.sources.sharding import points_by_shard
 from ..runtime.capacity import Needs
-from ..runtime.cluster import Backend
+from ..runtime.cluster import Backend, InProcess
 from ..runtime.steps import Job, Jobs, PointStep, Sharded, Step, Work
 from ..runtime.store import DAMAGED, Artifact, Facts, Place, Store
 from ..runtime.terminal import Terminal
@@ -37,9 +37,9 @@ class Pending(Exception):
 class Run:
     study: Study
     out: Place
-    backend: Backend
     terminal: Terminal
-    tracker: Tracker
+    tracker: Tracker = field(default_factory=Tracker)
+    backend: Backend = field(default_factory=InProcess)
     dry: bool = False
     worked: bool = False  # whether the present stage has found anything missing
     notes: list[str] = field(default_factory=list)

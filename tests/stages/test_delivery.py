@@ -9,6 +9,7 @@ import pytest
 
 import inline
 from ehrshift import api
+from ehrshift.commands import running
 from ehrshift.errors import InputError
 from ehrshift.runtime.store import Place
 from ehrshift.stages import delivery
@@ -22,7 +23,7 @@ def run(small_study):
         umask = os.umask(0o002)
         try:
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(api, "RayBackend", Backend)
+                patch.setattr(running, "RayBackend", Backend)
                 return api.run(study, out, overrides=overrides, **{"quiet": True, **options})
         finally:
             assert os.umask(umask) == 0o002
@@ -30,7 +31,7 @@ def run(small_study):
     return run
 
 
-class Backend(inline.InProcess, api.RayBackend):
+class Backend(inline.InProcess, running.RayBackend):
     """Starts no Ray."""
 
 

@@ -4,7 +4,7 @@ import gzip
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ import pyarrow.csv as csv
 import pyarrow.parquet as parquet
 
 from ...errors import InputError
+from ...runtime.steps import NoFacts, Step, Work
+from ...runtime.store import Artifact
 from . import cdm_tables, concepts
 from .admissions import draw_stays
 from .column_types import TABLES, schema
@@ -22,6 +24,19 @@ from .simulation import Simulation
 
 CHUNK_EVENTS = 1_000_000
 CHUNK_PATIENTS = 10_000
+
+
+@dataclass(frozen=True)
+class Hospital(Step[NoFacts]):
+    kind, version = "simulation", 1
+
+    settings: Simulation
+
+    def make(self, out: Artifact, work: Work) -> NoFacts:
+        out.place.delete()
+        out.place.make_folder()
+        simulate(self.settings, Path((out / "omop").path))
+        return {}
 
 
 def simulate(settings: Simulation, out: Path, progress: Callable[[int], None] | None = None) -> None:
