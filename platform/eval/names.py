@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..data.cohort.tasks import BUILT_IN
-from ..train.catalogue import MODELS
+from ..train.catalogue import MODELS, Model
 
 TASK_TITLES = {name: outcome.title for name, outcome in BUILT_IN.items()}
+BASELINE = Model(head="lr").name  # every other model is compared with it
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,16 @@ class Look:
 
 # Colours from the palettes of Okabe and Ito and of Paul Tol. Ten cannot all differ for every reader, so markers do.
 LOOKS = {
-    "count_lr": Look("#000000", "o", "-"),
-    "clmbr_gru_lr": Look("#0072B2", "s", "-"),
-    "clmbr_transformer_lr": Look("#D55E00", "D", "-"),
-    "ete_gru": Look("#56B4E9", "^", "--"),
-    "ete_transformer": Look("#E69F00", "v", "--"),
-    "count_lr_oracle": Look("#009E73", "*", ":"),
-    "count_gbm": Look("#777777", "P", "-."),
-    "count_gbm_oracle": Look("#999933", "h", ":"),
-    "clmbr_gru_gbm": Look("#332288", "X", "-."),
-    "clmbr_transformer_gbm": Look("#CC79A7", "p", "-."),
+    Model(head="lr").name: Look("#000000", "o", "-"),
+    Model("clmbr", "gru", "lr").name: Look("#0072B2", "s", "-"),
+    Model("clmbr", "transformer", "lr").name: Look("#D55E00", "D", "-"),
+    Model("ete", "gru").name: Look("#56B4E9", "^", "--"),
+    Model("ete", "transformer").name: Look("#E69F00", "v", "--"),
+    Model(head="lr", oracle=True).name: Look("#009E73", "*", ":"),
+    Model(head="gbm").name: Look("#777777", "P", "-."),
+    Model(head="gbm", oracle=True).name: Look("#999933", "h", ":"),
+    Model("clmbr", "gru", "gbm").name: Look("#332288", "X", "-."),
+    Model("clmbr", "transformer", "gbm").name: Look("#CC79A7", "p", "-."),
 }
 
 

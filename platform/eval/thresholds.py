@@ -17,6 +17,3 @@ class ReportSettings:
     def min_class(self) -> int:
         """The patients of each class that a set needs to be given a number. A number must not bound a hidden count."""
         return max(self.min_cell, MIN_CLASS)
-
-
-DEFAULT = ReportSettings()

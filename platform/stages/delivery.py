@@ -6,7 +6,7 @@ from fnmatch import filter as matching
 from pathlib import Path
 
 from ..errors import InputError
-from ..eval.tables import COLUMNS, FOLLOW_UPS
+from ..eval.tables import EVALUATED
 from ..runtime.lock import exclusive
 from ..runtime.store import Place, permissions
 from .run import Run
@@ -16,7 +16,7 @@ LOG = "ray.log"
 RUN_FILES = (LOG, "resolved.yaml", "timings.csv")  # they describe a run, and come from no artifact
 
 # What each command may write, so that a file in its way is found before the work. Delivery checks every name again.
-EVALUATION = (LOG, "report.html", "figures/*.svg", *(f"{table}.csv" for table in COLUMNS | FOLLOW_UPS))
+EVALUATION = (LOG, "report.html", "figures/*.svg", *(f"{table}.csv" for table in EVALUATED))
 STUDY = (
     *EVALUATION,
     *RUN_FILES,

@@ -53,10 +53,10 @@ def _stages(run: Run) -> Iterator[None]:
     predictions = predict(run, source, rows, features, encoders)
     probed = probe(run, rows, encoders, predictions.fits)
     yield
-    measured = measure(run, source, rows, features, predictions.fits, probed)
+    measured = measure(run, source, rows, features, predictions, probed)
     save_models(run, source, rows, predictions, measured)
     yield
-    write_report(run, source, features, measured)
+    write_report(run, source, rows, features, predictions.artifact, measured)
     yield
 
 

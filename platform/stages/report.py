@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from ..data.sources.sharding import MOVES
-from ..runtime.spreadsheet import to_csv
+from ..eval.results import Report
+from ..eval.tables import Listed
 from ..runtime.store import Artifact, digest
+from .cohort import Rows
 from .events import Source
 from .features import Features
-from .pages import read_tables, write_page
 from .run import Run
 
 LIBRARIES = ("ehrshift", "ray", "torch", "numpy", "scipy", "numba", "duckdb", "pyarrow", "lightgbm", "mlflow")
@@ -30,24 +31,19 @@ def provenance(source: Source) -> dict[str, Any]:
     }
 
 
-def write_report(run: Run, source: Source, features: Features, measured: Artifact) -> None:
-    study, origin = run.study.plain(), provenance(source)
-    del study["resources"]
-    cohort, predictions = run.results["attrition.csv"], run.results["trials.csv"]
-    inputs = [measured, cohort, predictions, features.audits]
-    out = run.store.artifact("report", 3, inputs=inputs, study=study, provenance=origin, notes=run.notes)
-    if run.missing(out):
-        moves = source.table("moves").set_index("rule").events.reindex(list(MOVES), fill_value=0)
-        suspects = [
-            (audit / "suspects.parquet").read_frame().assign(task=task) for task, audit in features.audits.items()
-        ]
-        tables = read_tables(measured) | {
-            "attrition": (cohort / "attrition.parquet").read_frame(),
-            "accounting": source.table("accounting"),
-            "availability": moves.rename(MOVES).reset_index(),
-            "suspects": pd.concat(suspects, ignore_index=True),
-            "trials": (predictions / "trials.parquet").read_frame(),
-        }
-        write_page(run, out, tables, study, origin, {"suspects.csv": to_csv(tables["suspects"])})
+def write_report(
+    run: Run, source: Source, rows: Rows, features: Features, predictions: Artifact, measured: Artifact[Listed]
+) -> None:
+    moves = source.table("moves").set_index("rule").events.reindex(list(MOVES), fill_value=0)
+    suspects = [audit.frame("suspects").assign(task=task) for task, audit in features.audits.items()]
+    tables = {
+        "attrition": rows.artifact.frame("attrition"),
+        "accounting": source.table("accounting"),
+        "availability": moves.rename(MOVES).reset_index(),
+        "suspects": pd.concat(suspects, ignore_index=True),
+        "trials": predictions.frame("trials"),
+    }
+    study, origin = run.study.described(), provenance(source)
+    out = run.get(Report(measured, tables, run.notes, study, origin, rows.domains, run.study.report))
     run.results |= dict.fromkeys(out.facts["files"], out)
     run.tracker.attach(out, out.facts["attached"])

@@ -13,8 +13,8 @@ import inline
 from ehrshift.commands.evaluate import evaluate_file
 from ehrshift.errors import InputError
 from ehrshift.eval.scoring.prediction_files import read_predictions
+from ehrshift.eval.tables import read_tables
 from ehrshift.runtime.store import Place
-from ehrshift.stages.pages import read_tables
 
 YEARS = {"id": "2009-2014", "ood": ["2015-2017", "2018-2021"]}
 
@@ -66,11 +66,11 @@ def test_a_folder_in_meds_s_schema_with_certain_predictions_and_no_horizon(tmp_p
     assert (again.worked, again.notes, again.results) == (False, run.notes, run.results)
 
 
-def test_four_columns_and_a_horizon_give_a_back_test_without_a_heavy_library(tmp_path):
+def test_four_columns_and_a_horizon_give_repairs_without_a_heavy_library(tmp_path):
     plain().assign(model="<b>mine</b>").to_csv(tmp_path / "p.csv.gz", index=False)
     program = f"""
 import sys, inline
-from ehrshift.stages.external import evaluate_file, Place
+from ehrshift.commands.evaluate import evaluate_file, Place
 run = inline.start({{"data": {{"path": "p"}}, "years": {YEARS}, "bootstrap": 100}}, {str(tmp_path)!r})
 evaluate_file(run, Place({str(tmp_path / "p.csv.gz")!r}), 30)
 print(sorted({{"ray", "torch"}} & set(sys.modules)))"""

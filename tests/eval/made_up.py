@@ -4,11 +4,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from ehrshift import study as studies
+from ehrshift.data.cohort.domains import Domains
 from ehrshift.data.cohort.years import Span, Years
 from ehrshift.eval.names import oracle_of
-from ehrshift.eval.scoring.measure import evaluate
+from ehrshift.eval.results import combine
+from ehrshift.eval.scoring.bootstrap import Scoring
+from ehrshift.eval.scoring.measure import Metrics
+from ehrshift.eval.thresholds import ReportSettings
+from ehrshift.runtime.steps import Work
 
 YEARS = Years(Span(2009, 2012), (Span(2013, 2016), Span(2017, 2021)))
+DOMAINS = Domains.of(YEARS)
 
 
 def cohort(size, models=("count_lr",), *, task="mortality", seed=0, drift=0.0, base=-1.5, years=None):
@@ -45,24 +52,21 @@ def cohort(size, models=("count_lr",), *, task="mortality", seed=0, drift=0.0, b
     return rows, logits
 
 
-def results(rows, logits, years=YEARS, replicates=100, seed=0, single_years=True, **more):
-    return evaluate(rows, logits, years, replicates=replicates, seed=seed, single_years=single_years, **more)
+def results(rows, logits, years=YEARS, replicates=100, single_years=True, min_cell=11):
+    scoring = Scoring(Domains.of(years, single_years), replicates, 0, ReportSettings(min_cell))
+    return combine([Metrics(rows, logits, scoring).tables(Work())])
 
 
-def study(tasks=("mortality",), years=YEARS):
-    grid = {"width": [64], "rate": [0.01, 0.001], "dropout": [0.1]}
-    return {
-        "seed": 0,
-        "data": {"path": "/secret/export", "availability": "safe", "codes": "standard"},
-        "cohort": {"inpatient": [9201], "icu": [32037], "admissions": "all"},
+def study(tasks=("mortality",)):
+    settings = {
+        "data": {"path": "/secret/export"},
         "tasks": list(tasks),
-        "years": {"id": str(years.id), "ood": [str(group) for group in years.ood]},
-        "bootstrap": 100,
-        "features": {"min_rows": 25, "min_patients": 25, "context": 4000, "inputs": "all"},
-        "pretraining": {"epochs": 7, "patience": 3, "batch_days": 500, "patients": "cohort", "sizes": [0.25]},
-        "ete": {"epochs": 5, "patience": 2, "batch_days": 500},
-        "grids": {"gru": grid, "transformer": grid, "lr": {"c": [0.01, 0.1]}, "gbm": {"leaves": [7, 31]}},
+        "years": {"id": YEARS.id, "ood": YEARS.ood},
+        "pretraining": {"epochs": 7},
+        "ete": {"epochs": 5},
+        "grids": {"gbm": {"leaves": [7, 31]}},
     }
+    return studies.build(settings).sized(2000).described()
 
 
 def run_tables(tasks=("mortality",), size=10_000):

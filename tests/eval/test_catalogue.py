@@ -1,9 +1,7 @@
 """A metric is one file and one line."""
 
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -30,9 +28,18 @@ def score(logit, label, weight):
     logit[label] *= -1
     return np.average(np.logaddexp(0, logit), weights=weight)
 """
-LINES = """DEFINITIONS = {
-    "brier": Metric("Brier score", better=-1, module="brier"),
-    "own_loss": Metric("Own loss", module="own_loss"),
+# In a new process, since the scorer reads the definitions once, when it is imported.
+PROGRAM = """
+from ehrshift.eval import scoring
+from ehrshift.eval.scoring.definitions import DEFINITIONS, Metric
+
+scoring.__path__.append({folder!r})
+DEFINITIONS["brier"] = Metric("Brier score", better=-1, module="brier")
+DEFINITIONS["own_loss"] = Metric("Own loss", module="own_loss")
+
+from ehrshift import api
+
+api.evaluate(*{arguments!r}, **{options!r})
 """
 
 
@@ -45,12 +52,10 @@ def test_a_new_file_and_a_line_put_a_metric_in_every_result_even_of_a_finished_r
     options = {"horizon": 1, "overrides": ["bootstrap=50"], "quiet": True}
     before = api.evaluate(*arguments, **options).metrics
 
-    copy = shutil.copytree(Path(api.__file__).parent, tmp_path / "source/ehrshift") / "eval"
-    (copy / "brier.py").write_text(BRIER)
-    (copy / "own_loss.py").write_text(CARELESS_LOSS)
-    (copy / "catalogue.py").write_text((copy / "catalogue.py").read_text().replace("DEFINITIONS = {\n", LINES))
-    program = f"from ehrshift import api; api.evaluate(*{arguments!r}, **{options!r})"
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path / "source", check=True)
+    (tmp_path / "brier.py").write_text(BRIER)
+    (tmp_path / "own_loss.py").write_text(CARELESS_LOSS)
+    program = PROGRAM.format(folder=str(tmp_path), arguments=arguments, options=options)
+    subprocess.run([sys.executable, "-c", program], check=True)
 
     metrics = pd.read_csv(tmp_path / "out/metrics.csv").set_index(["metric", "model", "years"])
     numbers = metrics[["estimate", "lower", "upper", "observed"]]

@@ -1,15 +1,14 @@
-"""No published score, test or update is a formula in a hidden count."""
+"""No published score, test or repair is a formula in a hidden count."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from eval.made_up import YEARS, cohort, results, run_tables
+from eval.made_up import DOMAINS, cohort, results, run_tables
 from scipy.special import logit as log_odds
 
-from ehrshift.eval.privacy.disclosure import hidden_cells, public
+from ehrshift.eval.privacy.disclosure import find_secrets, public
 from ehrshift.eval.scoring.measure import head_counts
 from ehrshift.eval.tables import table
-from ehrshift.eval.thresholds import ReportSettings
 
 RISK = 0.2
 
@@ -26,14 +25,14 @@ def tables():
     with_deaths(rows, test & (rows.year == 2014), 8)
     with_deaths(rows, test & (rows.year >= 2017) & (rows.sex == "male"), 8)
     exact = results(rows, logits | {"flat": np.full(len(rows), log_odds(RISK))}, replicates=21)
-    updates = [{"task": "mortality", "model": model, "intercept": 0.3, "value": 0.3} for model in ("flat", "count_lr")]
-    exact |= {name: table(name, updates) for name in ("recalibration", "repairs", "loss_split")}
+    repairs = [{"task": "mortality", "model": model, "intercept": 0.3, "value": 0.3} for model in ("flat", "count_lr")]
+    exact |= {name: table(name, repairs) for name in ("recalibration", "repairs", "loss_split")}
     tests = [
         {"years": years, "p": 0.002, "p_holm": p}
         for years, p in (("2014", 0.01), ("2009-2012", 0.01), ("2009-2012", 0.1))
     ]
     exact["causes"] = table("causes", tests, task="mortality", cause="prevalence")
-    return exact, public(exact, 11)
+    return exact, public(exact, DOMAINS, 11)
 
 
 @pytest.mark.parametrize("name", ["metrics", "subgroups"])
@@ -61,7 +60,7 @@ def test_a_change_does_not_give_a_withheld_score_back(tables):
     }
 
 
-def test_a_flat_model_s_updates_are_withheld(tables):
+def test_a_flat_model_s_repairs_are_withheld(tables):
     _, shown = tables
     for name, column in (("recalibration", "intercept"), ("repairs", "value"), ("loss_split", "model")):
         assert list(shown[name].dropna(subset=column).model) == ["count_lr"]
@@ -70,14 +69,14 @@ def test_a_flat_model_s_updates_are_withheld(tables):
 def test_the_test_of_a_hidden_prevalence_has_no_p_value(tables):
     rows, logits = cohort(12_000)
     with_deaths(rows, rows.year == 2014, 8)
-    shown = public(results(rows, logits, replicates=2) | {"causes": tables[0]["causes"]}, 11)["causes"]
+    shown = public(results(rows, logits, replicates=2) | {"causes": tables[0]["causes"]}, DOMAINS, 11)["causes"]
     assert (list(shown.p.isna()), list(shown.p_holm.isna())) == ([True, False, False], [True, True, False])
 
 
 def test_few_validation_deaths_are_hidden_with_a_count_that_no_model_rests_on():
     rows, logits = cohort(6000)
     with_deaths(rows, (rows.split == "validation") & (rows.year <= 2012), 8)
-    shown = public(results(rows, logits, replicates=2) | run_tables(size=6000), 11)
+    shown = public(results(rows, logits, replicates=2) | run_tables(size=6000), DOMAINS, 11)
     events = (
         shown["characteristics"]
         .query("years == '2009-2012' and attribute in ('all', 'split')")
@@ -92,8 +91,8 @@ def test_few_validation_deaths_are_hidden_with_a_count_that_no_model_rests_on():
 def test_what_will_be_hidden_is_known_before_any_model_is_fitted(size):
     rows, logits = cohort(size)
     attrition = {"attrition": run_tables(size=size)["attrition"]}
-    early = hidden_cells(head_counts(rows, YEARS, True, 11) | attrition, 11)
-    assert early == hidden_cells(results(rows, logits, replicates=2) | attrition, 11) != set()
+    early = find_secrets(head_counts(rows, DOMAINS, 11) | attrition, DOMAINS, 11).cells
+    assert early == find_secrets(results(rows, logits, replicates=2) | attrition, DOMAINS, 11).cells != set()
 
 
 @pytest.mark.parametrize(("min_cell", "least"), [(1, 10), (11, 11), (30, 30)])
@@ -103,7 +102,7 @@ def test_one_threshold_decides_what_is_scored(min_cell, least):
     for year, deaths in ((2014, least - 1), (2015, least)):
         with_deaths(rows, (rows.split == "test") & (rows.year == year), deaths)
     rows.loc[: 2 * min_cell - 2, "race"] = ["enough"] * min_cell + ["too few"] * (min_cell - 1)
-    found = results(rows, logits, replicates=2, report=ReportSettings(min_cell))
+    found = results(rows, logits, replicates=2, min_cell=min_cell)
     auroc = found["metrics"].query("metric == 'auroc'").set_index("years")
     assert (pd.isna(auroc.estimate["2014"]), pd.isna(auroc.estimate["2015"])) == (True, False)
     assert f"fewer than {least} patients" in auroc.note["2014"]
@@ -114,6 +113,6 @@ def test_a_small_removal_costs_no_trial_of_the_id_years_its_loss():
     lines = [("mortality", "candidates", 0, 12_004), ("mortality", "rule", 4, 12_000)]
     attrition = pd.DataFrame(lines, columns=["task", "rule", "removed", "left"])
     rows, logits = cohort(12_000, years=range(2012, 2022))  # the ID group is the smallest
-    shown = public(results(rows, logits, replicates=2) | run_tables() | {"attrition": attrition}, 11)
+    shown = public(results(rows, logits, replicates=2) | run_tables() | {"attrition": attrition}, DOMAINS, 11)
     assert shown["attrition"].removed.isna().any()
     assert shown["trials"].query("model == 'count_lr'").validation_loss.item() == 0.4

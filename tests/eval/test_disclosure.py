@@ -4,11 +4,12 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from eval.made_up import cohort, results, run_tables
+from eval.made_up import DOMAINS, cohort, results, run_tables
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 from ehrshift.data.cohort.years import Span
 from ehrshift.eval.privacy.disclosure import public
+from ehrshift.eval.tables import Table
 from ehrshift.eval.thresholds import ReportSettings
 from ehrshift.runtime.spreadsheet import to_csv
 
@@ -24,10 +25,21 @@ def small(values):
 def both(request):
     rows, logits = cohort(request.param, ("count_lr", "clmbr_gru_lr"), base=-2)
     exact = results(rows, logits, replicates=2) | run_tables(size=request.param)
-    return exact, public(exact | {"cohort": rows, "unforeseen": pd.DataFrame({"stays": [3]})}, 11)
+    return exact, public(exact, DOMAINS, 11)
 
 
-def test_no_table_lists_patients_or_shows_a_small_count(both):
+@pytest.mark.parametrize("name", ["unforeseen", "availability"])
+def test_a_table_or_a_column_with_no_rule_is_an_error(name):
+    with pytest.raises(LookupError, match=f"{name}: .* no small-count rule for stays"):
+        public({name: pd.DataFrame({"stays": [3]})}, DOMAINS, 11)
+
+
+def test_a_table_cannot_be_declared_without_a_rule():
+    with pytest.raises(ValueError, match="needs a small-count rule"):
+        Table("stays:int", [])
+
+
+def test_no_table_shows_a_small_count(both):
     exact, shown = both
     assert set(shown) == set(exact)
     assert small(exact["characteristics"]["events"])
@@ -93,7 +105,7 @@ def test_many_rows_of_a_few_patients_are_a_small_count():
     rows, logits = cohort(6000)
     few = rows.year == 2015
     rows.loc[few, "subject_id"] = rows.split[few].map({"train": 1, "validation": 2, "test": 3})
-    shown = public(results(rows, logits, replicates=2), 11)
+    shown = public(results(rows, logits, replicates=2), DOMAINS, 11)
     for name in ("characteristics", "metrics"):
         year = shown[name].query("years == '2015'")
         assert year.filter(regex="^(rows|events|patients|age_)").fillna(0).eq(0).all(axis=None)
@@ -110,7 +122,7 @@ def test_the_text_of_a_rare_level_is_in_no_table():
 
 
 def test_a_small_removal_is_hidden_with_another():
-    shown = public(run_tables(), 11)
+    shown = public(run_tables(), DOMAINS, 11)
     assert shown["attrition"]["removed"].tolist() == [0, pd.NA, pd.NA, 0]
     assert shown["attrition"]["left"].tolist() == [10_403, pd.NA, 10_000, 10_000]
     assert shown["accounting"]["rows"].tolist() == [pd.NA, 6000, pd.NA]
@@ -119,7 +131,7 @@ def test_a_small_removal_is_hidden_with_another():
 def test_a_lone_small_removal_cannot_be_had_from_the_cohort_table():
     lines = [("all", "stays", 0, 3004), ("mortality", "candidates", 0, 3004), ("mortality", "rule", 4, 3000)]
     attrition = pd.DataFrame(lines, columns=["task", "rule", "removed", "left"])
-    shown = public(results(*cohort(3000), replicates=2) | {"attrition": attrition}, 11)
+    shown = public(results(*cohort(3000), replicates=2) | {"attrition": attrition}, DOMAINS, 11)
     sizes = shown["characteristics"].query("attribute == 'all' and period == 'group'")["rows"]
     start_known = shown["attrition"]["left"][:2].notna().any()
     end_known = pd.notna(shown["attrition"]["left"][2]) or sizes.notna().all()
@@ -127,13 +139,13 @@ def test_a_lone_small_removal_cannot_be_had_from_the_cohort_table():
 
 
 def test_a_suspect_stays_named_without_the_shares_that_reveal_a_count():
-    row = public(run_tables(), 11)["suspects"].iloc[0]
+    row = public(run_tables(), DOMAINS, 11)["suspects"].iloc[0]
     assert (row["code"], row["rows"]) == ("Z51.5", 200)
     assert row[["events", "precision", "sensitivity", "auroc"]].isna().all()
 
 
 def test_a_min_cell_of_one_hides_nothing():
-    for name, table in public(run_tables(), 1).items():
+    for name, table in public(run_tables(), DOMAINS, 1).items():
         assert_frame_equal(table, run_tables()[name])
 
 

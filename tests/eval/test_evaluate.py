@@ -9,9 +9,10 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from ehrshift.data.cohort.years import Span, Years
+from ehrshift.eval.results import combine
 from ehrshift.eval.scoring import bootstrap
 from ehrshift.eval.scoring.contrasts import PRIMARY_PAIRS, holm
-from ehrshift.eval.scoring.measure import combine
+from ehrshift.eval.tables import table
 
 MODELS = ("count_lr", "clmbr_gru_lr", "clmbr_transformer_lr", "count_lr_oracle")
 
@@ -136,7 +137,7 @@ def test_an_oracle_is_scored_only_in_single_ood_years_where_it_was_fitted(drifte
     assert set(oracle["years"]) == {str(year) for year in range(2013, 2022)}
     assert set(oracle[oracle["estimate"].isna()]["years"]) == {"2014"}
     banded = results(rows, logits, replicates=20, single_years=False)
-    assert all(table["years"].str.contains("-").all() for table in banded.values())
+    assert all(each["years"].str.contains("-").all() for each in banded.values())
 
 
 def test_a_group_of_one_year_is_listed_once():
@@ -161,8 +162,7 @@ def test_reclassification_uses_the_model_that_is_better_on_id_validation_rows(dr
 
 
 def test_empty_tables_have_the_same_columns_and_all_survive_parquet(drifted):
-    rows, _, tables = drifted
-    for name, empty in results(rows[:0], {}).items():
-        assert empty.dtypes.to_dict() == tables[name].dtypes.to_dict()
-        for table in (empty, tables[name]):
-            assert_frame_equal(pd.read_parquet(io.BytesIO(table.to_parquet())), table)
+    for name, filled in drifted[2].items():
+        assert table(name).dtypes.to_dict() == filled.dtypes.to_dict()
+        for each in (table(name), filled):
+            assert_frame_equal(pd.read_parquet(io.BytesIO(each.to_parquet())), each)

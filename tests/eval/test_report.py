@@ -2,25 +2,31 @@ import base64
 import re
 from xml.etree import ElementTree
 
+import jinja2
 import numpy as np
 import pytest
-from eval.made_up import YEARS, cohort, results, run_tables, study
+from eval.made_up import DOMAINS, YEARS, cohort, results, run_tables, study
 from scipy import stats
 
+from ehrshift.data.cohort.domains import Domains
 from ehrshift.data.cohort.years import Span, Years
 from ehrshift.eval.names import LOOKS
+from ehrshift.eval.privacy.disclosure import public
 from ehrshift.eval.report.curve_figures import correlation, regression_band
+from ehrshift.eval.report.exhibits import Results
 from ehrshift.eval.report.page import render
-from ehrshift.eval.scoring.measure import combine
+from ehrshift.eval.results import combine
 from ehrshift.eval.thresholds import ReportSettings
+from ehrshift.runtime.steps import Work
 from ehrshift.train.catalogue import MODELS
 
 PROVENANCE = {"synthetic": True, "format": "OMOP", "patients": 6000, "events": 1_234_567, "ontology_coverage": 0.9}
+PROVENANCE |= {"stays": True, "fingerprint": "f", "versions": {"numpy": "2"}}
 
 
-def rendered(tables, described, provenance=PROVENANCE):
+def rendered(tables, described, provenance=PROVENANCE, domains=DOMAINS):
     """The page, and the text of each figure by name."""
-    files = render(tables, described, provenance, ReportSettings())
+    files = render(public(tables, domains, 11), domains, described, provenance, ReportSettings(), Work())
     page = files.pop("report.html").decode()
     assert sorted(map(base64.b64decode, re.findall(r"base64,([^\"]+)", page))) == sorted(files.values())
     page = re.sub(r"base64,[^\"]+", "", page)
@@ -73,7 +79,8 @@ def test_users_text_stays_text():
     rows, logits = cohort(4000, (model, "other"), task=name)
     rows["race"] = rows["race"].replace("White", "<i>$\\y$")
     tables = results(rows, logits, single_years=False) | run_tables([name], 4000)
-    page, figures = rendered(tables, study([{"name": name, "labels": "/secret/labels.csv", "horizon": 3}]))
+    described = study() | {"tasks": [{"name": name, "labels": "/secret/labels.csv", "horizon": 3}]}
+    page, figures = rendered(tables, described, domains=Domains.of(YEARS, single_years=False))
     assert not re.search("<script|<b>|<i>|/secret", page)
     assert "&lt;script&gt;" in page
     assert "<script>$x^$" in figures["performance"]
@@ -86,7 +93,8 @@ def test_one_model_one_later_year_and_nothing_but_predictions():
     years = Years(Span(2011, 2011), (Span(2012, 2012),))
     rows, logits = cohort(2000, ("mine",), task="sepsis", years=[2011, 2012])
     rows = rows.assign(split="test", age=np.nan, sex="unknown", race="unknown", ethnicity="unknown")
-    page, figures = rendered(results(rows, logits, years), {"years": {"id": 2011, "ood": [2012]}}, {})
+    described, origin = {"name": "", "seed": 0, "bootstrap": 100}, {"synthetic": False, "fingerprint": "f"}
+    page, figures = rendered(results(rows, logits, years), described, origin, Domains.of(years))
     assert "No model was shown to degrade between 2011 and 2012" in page
     assert "made elsewhere" in page
     assert not any(name.startswith(("differences", "subgroups")) for name in figures)
@@ -103,10 +111,27 @@ def test_a_task_without_numbers_does_not_stop_the_others():
 
 @pytest.mark.parametrize("size", [0, 40])
 def test_no_numbers_at_all_still_give_a_page(size):
-    tables = results(*cohort(size), YEARS) if size else combine([])
+    tables = results(*cohort(size), YEARS) if size else {}
     page, figures = rendered(tables, study())
     assert "could be tested" in page
     assert not figures
+
+
+def test_a_name_that_the_templates_are_not_given_is_an_error():
+    with pytest.raises(jinja2.UndefinedError, match="seed"):
+        rendered({}, {key: value for key, value in study().items() if key != "seed"})
+
+
+def test_an_unknown_result_is_an_error_and_an_absent_one_is_empty():
+    assert Results({}, DOMAINS)["repairs"]["update"].empty
+    with pytest.raises(KeyError, match="repiars"):
+        Results({}, DOMAINS)["repiars"]
+
+
+def test_abbreviations_are_spelt_out_before_the_findings(full):
+    header = full[1].partition("</header>")[0]
+    for text in ("CLMBR (clinical language model", "end-to-end (ETE)", "ACE, the absolute calibration error"):
+        assert text in header
 
 
 def test_each_look_has_a_colour_and_a_marker_of_its_own():

@@ -8,8 +8,9 @@ import pytest
 
 import inline
 from ehrshift import api
+from ehrshift.data.cohort.domains import Domains
 from ehrshift.data.cohort.years import Span
-from ehrshift.stages.repair import refit
+from ehrshift.eval.shift.repairs import Refit
 
 pytestmark = pytest.mark.slow
 
@@ -156,7 +157,9 @@ def test_no_refit_sees_a_label_from_its_future_or_of_a_test_patient(steady):
 
     def logits(flipped):
         changed = rows.assign(label=rows.label ^ flipped)
-        return refit(trial, run.get(trial), {"c": 0.03}, changed, run.study.years)[Span(2009, 2016).holds(rows.year)]
+        head = (trial.features, "lr", {"c": 0.03}, trial.min_rows, trial.seed)
+        refit = Refit(changed, Domains.of(run.study.years), np.zeros(len(rows)), *head)
+        return refit.logits()[Span(2009, 2016).holds(rows.year)]
 
     unknown = (rows.label_time >= "2016-01-01") | (rows.split == "test")
     assert (unknown & (rows.split == "train") & (rows.year == 2015)).any(), "stays that run over the new year"

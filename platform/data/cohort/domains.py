@@ -30,6 +30,11 @@ class Domain:
         """Its one year; None if it has several."""
         return self.span.first if self.span.first == self.span.last else None
 
+    @property
+    def period(self) -> str:
+        """As result tables give it. A group of one year is a group."""
+        return "year" if self.parent else "group"
+
 
 @dataclass(frozen=True)
 class Domains:
@@ -37,6 +42,7 @@ class Domains:
 
     groups: tuple[Domain, ...]
     parts: tuple[Domain, ...]
+    banded: bool = False  # whether a row's year is known only to within a few
 
     @classmethod
     def of(cls, years: Years, single_years: bool = True) -> "Domains":
@@ -48,7 +54,7 @@ class Domains:
             groups.append(group)
             for year in span.each() if single_years and not group.year else ():
                 parts.append(Domain(str(year), group.role, len(groups) + len(parts), Span(year, year), group))
-        return cls(tuple(groups), tuple(parts))
+        return cls(tuple(groups), tuple(parts), banded=not single_years)
 
     def __iter__(self) -> Iterator[Domain]:
         return iter((*self.groups, *self.parts))

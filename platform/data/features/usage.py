@@ -5,81 +5,103 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ...runtime.steps import Sharded, Step, Work
 from ...runtime.store import Artifact
 from ..cohort.calendar import Calendar
-from ..cohort.years import Span, Years
+from ..cohort.domains import Domain, Domains
 from ..sources.sharding import read_events
 
 
 @dataclass(frozen=True)
-class Steps:
+class TimeBins:
     """The time axis of a tally: the study's months or, where years are known only in bands, its year groups."""
 
-    years: Years
-    monthly: bool
+    domains: Domains
 
     @property
-    def spans(self) -> list[Span]:
-        """The years that each step lies in."""
-        if not self.monthly:
-            return list(self.years.groups)
-        return [Span(year, year) for year in range(self.years.id.first, self.years.ood[-1].last + 1) for _ in range(12)]
+    def years(self) -> np.ndarray:
+        """The year in which each bin begins."""
+        spans = [group.span for group in self.domains.groups]
+        if self.domains.banded:
+            return np.array([span.first for span in spans])
+        return np.arange(spans[0].first, spans[-1].last + 1).repeat(12)
 
     @property
     def names(self) -> list[str]:
-        return [f"{span}-{n % 12 + 1:02}" if self.monthly else str(span) for n, span in enumerate(self.spans)]
+        if self.domains.banded:
+            return [group.name for group in self.domains.groups]
+        return [f"{year}-{number % 12 + 1:02}" for number, year in enumerate(self.years)]
 
-    def within(self, span: Span) -> np.ndarray:
-        return np.array([span.holds(own.first) for own in self.spans])
+    def within(self, domain: Domain) -> np.ndarray:
+        return domain.holds(pd.DataFrame({"year": self.years}))
 
     def of(self, months: np.ndarray) -> np.ndarray:
-        """The step of each month, counted from January of the year 0; -1 for one that has none."""
-        if self.monthly:
-            step = months - 12 * self.years.id.first
-            return np.where((step >= 0) & (step < len(self.spans)), step, -1).astype(np.int64)
-        return np.select([span.holds(months // 12) for span in self.spans], range(len(self.spans)), -1)
+        """The bin of each month, counted from January of the year 0; -1 for one that has none."""
+        if self.domains.banded:
+            groups = self.domains.groups
+            return np.select([group.span.holds(months // 12) for group in groups], range(len(groups)), -1)
+        since = months - 12 * self.years[0]
+        return np.where((since >= 0) & (since < len(self.years)), since, -1).astype(np.int64)
 
 
 @dataclass(frozen=True)
 class Usage:
     codes: pd.Index
-    events: np.ndarray  # (codes, steps)
-    users: np.ndarray  # (codes, steps) patients with the code
-    active: np.ndarray  # (steps,) patients with any event
-    patients: np.ndarray  # (codes,) in all steps together
-    squares: np.ndarray  # (codes,) the sum over patients of the squared number of steps in which they have the code
+    events: np.ndarray  # (codes, bins)
+    users: np.ndarray  # (codes, bins) patients with the code
+    active: np.ndarray  # (bins,) patients with any event
+    patients: np.ndarray  # (codes,) in all bins together
+    squares: np.ndarray  # (codes,) the sum over patients of the squared number of bins in which they have the code
 
 
-def tally(out: Artifact, events: Artifact, shard: int, calendar: Calendar, steps: Steps) -> None:
+@dataclass(frozen=True)
+class Tally(Step[Sharded]):
+    kind, version = "usage", 2
+
+    events: Artifact
+    shards: int
+    offsets: pd.DataFrame | None  # a calendar's, with `subject_id` as a column so that it is part of the key
+    bins: TimeBins
+
+    def make(self, out: Artifact, work: Work) -> Sharded:
+        calendar = Calendar(None if self.offsets is None else self.offsets.set_index("subject_id"))
+        jobs = [(out, self.events, shard, calendar, self.bins) for shard in range(self.shards)]
+        work.map_shards("use of codes", _tally, jobs)
+        return Sharded(shards=self.shards)
+
+
+def _tally(out: Artifact, events: Artifact, shard: int, calendar: Calendar, bins: TimeBins) -> None:
     """Events count at their recorded time, which is what a change of coding follows."""
     table = read_events(events, shard, ["subject_id", "time", "code"])
     codes, time = table["code"].combine_chunks(), table["time"].to_numpy()
     patient, subjects = pd.factorize(table["subject_id"].to_numpy())
     low, high = calendar.shift(pd.Series(subjects))
-    months = time.astype("datetime64[M]").view(np.int64) + 12 * (1970 + (low + high) // 2)[patient]
-    step = steps.of(np.where(np.isnat(time), np.nan, months))
-    patient, code, step = (values[step >= 0].astype(np.int64) for values in (patient, codes.indices.to_numpy(), step))
+    epoch_year = 1970 + (low + high) // 2  # for each patient, the true year of a date recorded as 1970
+    months = time.astype("datetime64[M]").view(np.int64) + 12 * epoch_year[patient]
+    when = bins.of(np.where(np.isnat(time), np.nan, months))
+    patient, code, when = (values[when >= 0].astype(np.int64) for values in (patient, codes.indices.to_numpy(), when))
 
-    length, width = len(steps.spans), len(codes.dictionary)
-    triples, repeats = np.unique((patient * width + code) * length + step, return_counts=True)
-    cells, cell = np.unique(triples % (width * length), return_inverse=True)
-    pairs, spread = np.unique(triples // length, return_counts=True)
+    # Each number is a position in an array of shape (patients, codes, bins), or in that array less one axis.
+    length, width = len(bins.years), len(codes.dictionary)
+    triples, repeats = np.unique((patient * width + code) * length + when, return_counts=True)
+    cells, cell = np.unique(triples % (width * length), return_inverse=True)  # (code, bin)
+    pairs, spread = np.unique(triples // length, return_counts=True)  # (patient, code)
     out.shard(shard).write_table(pd.DataFrame({"code": codes.dictionary.to_pandas()}))
     out.shard(shard, "safetensors").write_arrays(
         {
             "cells": cells,
             "events": np.bincount(cell, repeats),
             "users": np.bincount(cell),
-            "active": np.bincount(pd.unique(patient * length + step) % length, minlength=length),
+            "active": np.bincount(pd.unique(patient * length + when) % length, minlength=length),
             "patients": np.bincount(pairs % width, minlength=width),
             "squares": np.bincount(pairs % width, spread**2, minlength=width),
         }
     )
 
 
-def read_usage(out: Artifact, codes: pd.Index, steps: Steps) -> Usage:
+def read_usage(out: Artifact[Sharded], codes: pd.Index, bins: TimeBins) -> Usage:
     """The shards' tallies added up. `codes` are all those of the export."""
-    length = len(steps.spans)
+    length = len(bins.years)
     events, users = np.zeros((2, len(codes), length), np.float32)
     active, (patients, squares) = np.zeros(length), np.zeros((2, len(codes)))
     for shard in range(out.facts["shards"]):

@@ -1,101 +1,60 @@
 """The result tables as they may leave the hospital. A hidden count is missing (`pd.NA`)."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
-from itertools import pairwise
-from typing import Any
+from collections.abc import Hashable, Mapping
 
-import numpy as np
 import pandas as pd
 
-from ...data.cohort.years import Span
-from ..tables import COLUMNS, FOLLOW_UPS
-from .derived import withhold
-from .suppression import EVERYONE, TEST, TRAIN, VALIDATION, Cell, Ledger, cells_of, hide
+from ...data.cohort.domains import Domains
+from ..tables import TABLES, Tables
+from .suppression import EVERYONE, TEST, TRAIN, VALIDATION, Cell, Ledger, Secrets, cells_of
 
-# Only the tables that the rules below were written for can leave.
-KNOWN = {*COLUMNS, *FOLLOW_UPS, "attrition", "accounting", "availability", "suspects", "trials", "probes", "notes"}
 # At full precision, an AUROC is a fraction over events × others, and a quartile is one patient's age to the hour.
 DIGITS = {"observed": 3, "auroc": 3, "logit_sd": 2, "unknown_share": 3, "age_median": 0, "age_q1": 0, "age_q3": 0}
 
 CLASSES = ("rows", "events", "others")
-CODES_SHOWN = 10
 COUNTED = ("characteristics", "metrics", "subgroups")
 
 
-def public(tables: Mapping[str, pd.DataFrame], min_cell: int) -> dict[str, pd.DataFrame]:
-    """The tables without patients' rows, small counts, or the numbers that would give those away."""
-    shown = {name: table.reset_index(drop=True) for name, table in tables.items() if name in KNOWN}
-    if len(shown.get("code_changes", ())):
-        shown["code_changes"] = _code_changes(shown["code_changes"], min_cell)
-    if min_cell <= 1:
-        return shown
-    shown = {name: table.round(DIGITS) if len(table) else table for name, table in shown.items()}
-    filled = {name: table for name, table in shown.items() if len(table)}
-    hidden, cells = _hidden(filled, min_cell)
-    if "suspects" in filled:
-        filled["suspects"] = _suspects(filled["suspects"], min_cell)
-    filled |= withhold(filled, cells)
-    shown |= filled
-
-    for name in filled.keys() & COUNTED:
-        table = filled[name]
-        rows, events = (np.array([(key, kind) in hidden for key in cells_of(table)]) for kind in ("rows", "events"))
-        # Patients stand in for rows when most have one; and the rows beyond their number belong to a few of them.
-        few = _small(min_cell, table["patients"], table["rows"] - table["patients"])
-        table = hide(hide(table, rows | few, "patients"), events, "events")
-        table = hide(table, rows | events, "observed")  # a small enough denominator shows through any rounding
-        shown[name] = hide(table, rows, "rows", "age_median", "age_q1", "age_q3")
-    for name, column in (("attrition", "removed"), ("attrition", "left"), ("accounting", "rows")):
-        if name in filled:
-            shown[name] = hide(shown[name], [(name, column, row) in hidden for row in filled[name].index], column)
-    for name, column in (("availability", "events"), ("probes", "pretraining_patients")):
-        if name in filled:
-            shown[name] = hide(filled[name], _small(min_cell, filled[name][column]), column)
-
-    curves: dict[str, Callable[[pd.DataFrame, int], pd.DataFrame]] = {
-        "calibration": _calibration,
-        "decisions": _decisions,
-        "reclassification": _reclassification,
-    }
-    for name in curves.keys() & filled.keys():
-        # A curve adds up to its group's counts, so it goes when they are hidden.
-        safe = np.array([cell not in cells for cell in cells_of(filled[name])], bool)
-        shown[name] = curves[name](filled[name][safe].reset_index(drop=True), min_cell)
+def public(tables: Mapping[str, pd.DataFrame], domains: Domains, min_cell: int) -> Tables:
+    """The tables without small counts, or the numbers that would give those away."""
+    for name, table in tables.items():
+        if undeclared := [column for column in table if name not in TABLES or column not in TABLES[name].types]:
+            raise LookupError(f"{name}: eval/tables.py declares no small-count rule for {', '.join(undeclared)}.")
+    digits = DIGITS if min_cell > 1 else {}
+    shown = {name: table.reset_index(drop=True).round(digits) for name, table in tables.items()}
+    secrets = find_secrets(shown, domains, min_cell)
+    for name in shown:
+        for rule in TABLES[name].rules:
+            if len(shown[name]) and (min_cell > 1 or TABLES[name].always):
+                shown[name] = rule(shown[name], secrets).reset_index(drop=True)
     return shown
 
 
-def hidden_cells(tables: Mapping[str, pd.DataFrame], min_cell: int) -> set[Cell]:
-    """The sets of rows of which `public` hides a count. It takes `characteristics`, `subgroups` and `attrition`."""
-    return _hidden({name: table for name, table in tables.items() if len(table)}, min_cell)[1]
-
-
-def _hidden(tables: Mapping[str, pd.DataFrame], min_cell: int) -> tuple[set[Hashable], set[Cell]]:
-    """The keys of the hidden counts, and the cells that have one."""
+def find_secrets(tables: Mapping[str, pd.DataFrame], domains: Domains, min_cell: int) -> Secrets:
+    """What `public` hides. `characteristics`, `subgroups` and `attrition` are enough to tell the cells."""
     ledger = Ledger(min_cell)
-    cells = _enter_cells(ledger, tables)
+    cells = _enter_cells(ledger, tables, domains)
     if "attrition" in tables:
-        _enter_attrition(ledger, tables["attrition"], tables.get("characteristics"))
+        _enter_attrition(ledger, tables["attrition"], domains)
     if "accounting" in tables:
         _enter_accounting(ledger, tables["accounting"])
     hidden = ledger.hidden()
-    return hidden, {cell for cell in cells if any((cell, kind) in hidden for kind in CLASSES)}
+    with_hidden = {cell for cell in cells if any((cell, kind) in hidden for kind in CLASSES)}
+    return Secrets(dict(tables), domains, min_cell, hidden, with_hidden)
 
 
-def _small(min_cell: int, *counts: Any) -> Any:
-    """Whether any of these counts, or of these columns of counts, is small."""
-    return np.any([(count > 0) & (count < min_cell) for count in counts], axis=0)
-
-
-def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame]) -> list[Cell]:
+def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame], domains: Domains) -> list[Cell]:
     counts: dict[Cell, list[int]] = {}
     for table in (tables[name] for name in COUNTED if name in tables):
         counts.update(zip(cells_of(table), table[["rows", "events", "patients"]].to_numpy().tolist(), strict=True))
-    needs = _needs(tables["characteristics"]) if "characteristics" in tables else {}
+    # These are hidden last, since the models' numbers and the findings would go with them.
+    needs = {(domains.id.name, *part): need for part, need in ((EVERYONE, 2), (VALIDATION, 2), (TRAIN, 3))}
+    needs |= {(group.name, *TEST): 3 for group in domains.groups}
     levels: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
     for cell, (rows, events, patients) in counts.items():
         levels[cell[:3]].append(cell)
-        needed = needs.get(cell, cell[2:] in (EVERYONE, TEST))
+        needed = needs.get(cell[1:], cell[2:] in (EVERYONE, TEST))
         for kind, count in zip(CLASSES, (rows, events, rows - events), strict=True):
             ledger.add((cell, kind), count, patients=patients, needed=needed)
         ledger.tie((cell, "rows"), [(cell, "events"), (cell, "others")])
@@ -106,8 +65,7 @@ def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame]) -> list[Cel
             sums.append(((task, years, *(TEST if attribute.startswith("test ") else EVERYONE)), parts))
     for cell in counts:
         task, years, attribute, level = cell
-        if len(each := Span.parse(years).each()) > 1:
-            sums.append((cell, [(task, str(year), attribute, level) for year in each]))
+        sums.append((cell, [(task, part.name, attribute, level) for part in domains.parts_of(domains[years])]))
         if attribute.startswith("test "):
             sums.append(((task, years, attribute.removeprefix("test "), level), [cell]))
     for total, parts in sums:
@@ -116,16 +74,7 @@ def _enter_cells(ledger: Ledger, tables: Mapping[str, pd.DataFrame]) -> list[Cel
     return list(counts)
 
 
-def _needs(table: pd.DataFrame) -> dict[Cell, int]:
-    """The cells that are hidden last, since the models' numbers and the findings would go with them."""
-    needs: dict[Cell, int] = {}
-    for task, groups in table[table["period"] == "group"].groupby("task")["years"]:
-        needs |= {(task, groups.min(), *part): need for part, need in ((EVERYONE, 2), (VALIDATION, 2), (TRAIN, 3))}
-        needs |= {(task, years, *TEST): 3 for years in groups}
-    return needs
-
-
-def _enter_attrition(ledger: Ledger, attrition: pd.DataFrame, characteristics: pd.DataFrame | None) -> None:
+def _enter_attrition(ledger: Ledger, attrition: pd.DataFrame, domains: Domains) -> None:
     def key(column: str, row: int) -> Hashable:
         return ("attrition", column, row)
 
@@ -144,10 +93,7 @@ def _enter_attrition(ledger: Ledger, attrition: pd.DataFrame, characteristics: p
             ledger.tie(key("left", chain[first]), [*removals, key("left", chain[last])])
         if task != "all" and "all" in chains:
             ledger.tie(key("left", chains["all"][-1]), [key("left", chain[0])])
-        if characteristics is not None:
-            groups = characteristics[(characteristics["task"] == task) & (characteristics["period"] == "group")]
-            sizes = [((task, years, *EVERYONE), "rows") for years in groups["years"].unique()]
-            ledger.tie(key("left", chain[-1]), sizes)
+        ledger.tie(key("left", chain[-1]), [((task, group.name, *EVERYONE), "rows") for group in domains.groups])
 
 
 def _enter_accounting(ledger: Ledger, accounting: pd.DataFrame) -> None:
@@ -161,64 +107,3 @@ def _enter_accounting(ledger: Ledger, accounting: pd.DataFrame) -> None:
         for kept in keys["kept"]:
             for noted in keys["noted"]:
                 ledger.tie(kept, [noted])
-
-
-def _suspects(suspects: pd.DataFrame, min_cell: int) -> pd.DataFrame:
-    """Every code stays named, since that is the audit's point."""
-    rows, events, patients = suspects["rows"], suspects["events"], suspects["patients"]
-    few = _small(min_cell, rows, patients)
-    table = hide(suspects, few | _small(min_cell, rows - patients), "patients")
-    table = hide(table, few, "rows")
-    missed = (events / suspects["sensitivity"] - events).round()  # the cohort table has the positives in all
-    few |= _small(min_cell, events, rows - events, missed)
-    return hide(table.round({"sensitivity": 3}), few, "events", "precision", "sensitivity", "auroc")
-
-
-def _code_changes(changes: pd.DataFrame, min_cell: int) -> pd.DataFrame:
-    """Each task's leading codes of each kind, among those that enough patients have, and without their counts."""
-    common = changes[changes["patients"] >= min_cell].drop(columns=["patients", "p"]).round({"effect": 3})
-    return common.groupby(["task", "change"], sort=False).head(CODES_SHOWN).reset_index(drop=True)
-
-
-def _cuts(counts: Any, min_cell: int, *, empty: bool) -> list[int]:
-    """Where to cut a line of (positives, negatives) so that no piece has a small count, nor an `empty` one."""
-    running = np.cumsum(counts, axis=0)
-    cuts, before = [], np.zeros(2)
-    for index, upto in enumerate(running[:-1]):
-        pieces = np.r_[upto - before, running[-1] - upto]
-        if not _small(min_cell, *pieces) and (empty or pieces.all()):
-            cuts.append(index + 1)
-            before = upto
-    return cuts
-
-
-def _calibration(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
-    """Neighbouring bins are merged until none has a small count."""
-    bins = np.zeros(len(table), np.int64)
-    counts = np.column_stack([table["events"], table["rows"] - table["events"]])
-    keys = ["task", "model", "years"]
-    for lines in table.groupby(keys).indices.values():
-        cuts = _cuts(counts[lines], min_cell, empty=False)
-        for number, (start, end) in enumerate(pairwise([0, *cuts, len(lines)])):
-            bins[lines[start:end]] = number
-    summed = table.assign(bin=bins, predicted=table["predicted"] * table["rows"])
-    merged = summed.groupby([*keys, "bin"], sort=False, as_index=False).sum()
-    return merged.assign(predicted=merged["predicted"] / merged["rows"], observed=merged["events"] / merged["rows"])
-
-
-def _decisions(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
-    """Thresholds are dropped until no small count lies beyond the first or the last, or between two."""
-    keep = np.zeros(len(table), bool)
-    everyone = np.column_stack([table["events"], table["rows"] - table["events"]])
-    flagged = table[["true_positives", "false_positives"]].to_numpy()
-    for lines in table.groupby(["task", "model", "years"]).indices.values():
-        between = -np.diff(np.vstack([everyone[lines[0]], flagged[lines], [0, 0]]), axis=0)
-        keep[lines[np.array(_cuts(between, min_cell, empty=True), int) - 1]] = True
-    return table[keep].reset_index(drop=True)
-
-
-def _reclassification(table: pd.DataFrame, min_cell: int) -> pd.DataFrame:
-    """The two counts go together, since the two models' decision curves give their difference."""
-    right, wrong = table["to_right"], table["to_wrong"]
-    few = _small(min_cell, right, wrong, table["rows"] - right - wrong)
-    return hide(table, few, "to_right", "to_wrong", "share_to_right", "share_to_wrong")

@@ -1,19 +1,50 @@
 """Which counts to hide so that no small one is shown, or follows from a sum by subtraction."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-AVOID = (
-    10**12
-)  # added to the cost of hiding a count that readers need more than its neighbours, for each degree of need
+from ...data.cohort.domains import Domains
+
+AVOID = 10**12  # added to the cost of hiding a count, for each degree to which readers need it
 
 Cell = tuple[str, str, str, str]  # task, years, attribute, level
 EVERYONE = ("all", "all")
 TRAIN, VALIDATION, TEST = ("split", "train"), ("split", "validation"), ("split", "test")
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What a table's small-count rules are told."""
+
+    tables: Mapping[str, pd.DataFrame]  # before any rule
+    domains: Domains
+    min_cell: int
+    counts: set[Hashable]  # the ledger's keys of the hidden counts
+    cells: set[Cell]  # those with a hidden count
+
+    def small(self, *counts: Any) -> Any:
+        """Whether any of these counts, or of these columns of counts, is small."""
+        return np.any([(count > 0) & (count < self.min_cell) for count in counts], axis=0)
+
+    def in_id(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The same lines, as if they were about the ID group."""
+        return table.assign(years=self.domains.id.name)
+
+    def hidden(self, table: pd.DataFrame, part: tuple[str, str]) -> np.ndarray:
+        """Whether this part of each line's task and domain has a hidden count."""
+        return np.array([(*key, *part) in self.cells for key in zip(table["task"], table["years"], strict=True)])
+
+    def fitted(self, table: pd.DataFrame) -> np.ndarray:
+        """Whether a model of each line's task and domain is fitted or selected on rows with a hidden count."""
+        trials, keys = self.tables.get("trials", ()), ["task", "years"]
+        withheld = set(map(tuple, trials[trials["withheld"]][keys].to_numpy())) if "withheld" in trials else set()
+        marked = np.array([tuple(key) in withheld for key in table[keys].to_numpy()])
+        return np.asarray(marked | self.hidden(table, TRAIN) | self.hidden(table, VALIDATION))
 
 
 def cells_of(table: pd.DataFrame) -> list[Cell]:

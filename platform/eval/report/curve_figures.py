@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ...train.catalogue import ENCODERS
+from ...train.catalogue import ENCODERS, MODELS, OBJECTIVES, Model
 from ..names import Look, in_order, looks, model_title, task_title
 from ..scoring.scorer import Floats
 from .drawing import GUIDE, Chart, Panel, Series
@@ -81,11 +81,11 @@ def decisions(results: Results) -> Iterator[Exhibit]:
 
 def reclassification(results: Results) -> Iterator[Exhibit]:
     def panel(part: pd.DataFrame) -> Panel:
-        model = part["model"].iloc[0]
-        series = []
+        model, series = MODELS[part["model"].iloc[0]], []
+        name = f"{OBJECTIVES[model.objective or ''].title}-{ENCODERS[model.encoder or ''].title}"  # less its head
         for column, label, line in (("share_to_right", "corrects", "-"), ("share_to_wrong", "spoils", ":")):
             x, y = _columns(part, "threshold", column)
-            look, name = replace(results.looks[model], line=line), model_title(model).partition(" +")[0]
+            look = replace(results.looks[model.name], line=line)
             series.append(Series(f"{name} {label}", look, x, 100 * y, joined=True, hollow=line == ":"))
         return Panel("", series, floor=0)
 
@@ -129,9 +129,13 @@ _PROBE_CELLS: dict[str, Callable[[Any], str]] = {
 }
 
 
+def _probed(encoder: str) -> str:
+    return Model("clmbr", encoder, "lr").name
+
+
 def pretraining_loss(results: Results) -> Iterator[Exhibit]:
     def panel(part: pd.DataFrame) -> Panel:
-        model = f"clmbr_{part['encoder'].iloc[0]}_lr"
+        model = _probed(part["encoder"].iloc[0])
         look, (x, y) = looks([model])[model], _columns(part, "pretraining_loss", "log_loss")
         series = [Series(model_title(model), look, x, y)]
         r, _ = correlation(x, y)
@@ -144,7 +148,7 @@ def pretraining_loss(results: Results) -> Iterator[Exhibit]:
     for encoder, architecture in ENCODERS.items():
         title = architecture.title
         table = where(results["probes"], kind="grid", encoder=encoder, task=results.tasks)
-        if len(table) == 0 or len(table := table.dropna(subset=["pretraining_loss", "log_loss"])) == 0:
+        if (table := table.dropna(subset=["pretraining_loss", "log_loss"])).empty:
             continue
         fits = pd.DataFrame(
             [
@@ -179,7 +183,7 @@ def pretraining_size(results: Results) -> Iterator[Exhibit]:
     ticks = ["none" if not size else HIDDEN if size < 1 else count(size) for size in sizes]
 
     def panel(part: pd.DataFrame) -> Panel:
-        curves = {f"clmbr_{encoder}_lr": _columns(each, "place", "auroc") for encoder, each in part.groupby("encoder")}
+        curves = {_probed(encoder): _columns(each, "place", "auroc") for encoder, each in part.groupby("encoder")}
         series = [Series(model_title(model), looks(curves)[model], *xy, joined=True) for model, xy in curves.items()]
         return Panel("", series, ticks)
 

@@ -1,5 +1,6 @@
 """What the report is written from, and its tables as text."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +8,10 @@ from typing import Any
 
 import pandas as pd
 
+from ...data.cohort.domains import Domain, Domains
 from ..names import Look, in_order, looks, model_title, oracle_of, task_title
 from ..scoring.definitions import DEFINITIONS
+from ..tables import table as result_table
 from .drawing import Chart
 
 HIDDEN = "*"
@@ -19,10 +22,16 @@ HEADINGS = {"years": "Years", "kind": "Difference", "rows": "Rows", "events": "W
 @dataclass(frozen=True)
 class Results:
     tables: Mapping[str, pd.DataFrame]  # public ones only
-    groups: Sequence[str]  # the ID year group, then the OOD ones
+    domains: Domains
 
     def __getitem__(self, name: str) -> pd.DataFrame:
-        return self.tables.get(name, pd.DataFrame())
+        """Empty if this run has no such table, and an error if no run has."""
+        return self.tables[name] if name in self.tables else result_table(name)
+
+    @cached_property
+    def groups(self) -> list[str]:
+        """The ID group's name, then those of the OOD groups."""
+        return [group.name for group in self.domains.groups]
 
     @cached_property
     def tasks(self) -> list[str]:
@@ -49,9 +58,16 @@ class Exhibit:
 
 def where(table: pd.DataFrame, **wanted: str | Sequence[str]) -> pd.DataFrame:
     """The rows with this value, or one of these values, in each named column."""
-    for column, value in wanted.items() if len(table) else ():
+    for column, value in wanted.items():
         table = table[table[column] == value if isinstance(value, str) else table[column].isin(value)]
     return table
+
+
+def year_ticks(domains: Sequence[Domain], most: int) -> list[str]:
+    """Short labels, of which all but `most` evenly spaced ones are blank."""
+    labels = [f"'{domain.year % 100:02}" if domain.year else domain.name for domain in domains]
+    stride = math.ceil(len(labels) / most)
+    return ["" if index % stride else label for index, label in enumerate(labels)]
 
 
 def count(value: Any) -> str:
@@ -62,9 +78,13 @@ def number(value: Any, digits: int = 3, sign: str = "") -> str:
     return NO_NUMBER if pd.isna(value) else f"{value:{sign}z.{digits}f}".replace("-", "−")
 
 
+def percentage(part: Any, whole: Any) -> str:
+    """In brackets, to follow a count; nothing if either count is hidden."""
+    return "" if pd.isna(part) or pd.isna(whole) or not whole else f" ({part / whole:.1%})"
+
+
 def share(part: Any, whole: Any) -> str:
-    """A count with its percentage, which is left out if either count is hidden."""
-    return count(part) + ("" if pd.isna(part) or pd.isna(whole) or not whole else f" ({part / whole:.1%})")
+    return count(part) + percentage(part, whole)
 
 
 def p_value(value: float) -> str:
@@ -94,7 +114,7 @@ def listing(table: pd.DataFrame, *keys: str, **cells: Callable[[Any], str]) -> p
     for key in keys:
         title: Callable[[Any], str] = {"task": task_title, "model": model_title, "baseline": model_title}.get(key, str)
         name = HEADINGS.get(key, key.capitalize())
-        columns[name] = [(count if key in ("rows", "events") else title)(value) for value in table.get(key, ())]
+        columns[name] = [(count if key in ("rows", "events") else title)(value) for value in table[key]]
     rows = list(table.itertuples())
     return pd.DataFrame(columns | {name: [cell(row) for row in rows] for name, cell in cells.items()})
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..names import TASK_TITLES, Look, in_order, model_title, oracle_of, task_title
-from ..scoring.contrasts import PRIMARY_METRICS
+from ...train.catalogue import Model
+from ..names import BASELINE, TASK_TITLES, Look, in_order, model_title, oracle_of, task_title
+from ..scoring.contrasts import ALPHA, PRIMARY_METRICS
 from ..scoring.definitions import DEFINITIONS
 from ..scoring.scorer import BETTER, METRICS
 from .drawing import GUIDE, Chart, Panel, Series
-from .exhibits import Exhibit, Results, by_metric, where
+from .exhibits import Exhibit, Results, by_metric, where, year_ticks
 
 PERFECT = Look(GUIDE, "_", "-")
-BASELINES = {"count_lr": "", "count_gbm": "_gbm"}  # with the endings of their figures' names
+BASELINES = {BASELINE: "", Model(head="gbm").name: "_gbm"}  # with the endings of their figures' names
 BARS = "Bars are 95% intervals."
 TINTS = "Blue is the better side and orange the worse."
 
@@ -87,11 +88,10 @@ def performance(results: Results) -> Iterator[Exhibit]:
 
 def by_year(results: Results) -> Iterator[Exhibit]:
     metrics, first = results["metrics"], results.groups[0]
-    years = sorted({year for year in metrics["years"] if "-" not in year})
-    if len(years) < 2 or (not (metrics["period"] == "year").any() and len(years) < len(results.groups)):
+    years = [domain.name for domain in results.domains.years]
+    if len(years) < len(results.groups):  # some group is known only as a whole
         return
-    stride = -(-len(years) // 7)
-    ticks = [f"'{year[2:]}" if index % stride == 0 else "" for index, year in enumerate(years)]
+    ticks = year_ticks(results.domains.years, 7)
     for model, ending in _featured(results.fixed).items():
         oracles = [other for other in results.looks if oracle_of(other) == model]
         table = where(metrics, model=[model, *oracles], years=[first, *years])
@@ -108,7 +108,7 @@ def by_year(results: Results) -> Iterator[Exhibit]:
                 panel.shaded = [
                     (years.index(row.years), row.estimate * BETTER[metric] > 0)
                     for row in where(changes, task=task, metric=metric).itertuples()
-                    if row.significant and row.p < 0.05
+                    if row.significant and row.p < ALPHA
                 ]
         gains = where(results["comparisons"], model=oracles)
         yield Exhibit(

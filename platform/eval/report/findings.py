@@ -85,7 +85,7 @@ def _differences(results: Results, task: str) -> Iterator[Finding]:
         what = "Difference" if kind == "absolute" else f"Difference in change since {results.groups[0]}"
         yield Finding("differs", f"{claim} {when} {results.groups[-1]}.", f"{what}: {amounts}.")
     if len(found) < len(tests):
-        yield Finding("quiet", f"No {'other ' * bool(len(found))}planned comparison between models was significant.")
+        yield Finding("quiet", f"No {'other ' if len(found) else ''}planned comparison between models was significant.")
 
 
 def primary_tests(results: Results) -> dict[str, pd.DataFrame]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from ...train.catalogue import ENCODERS
+from ...train.catalogue import ENCODERS, OBJECTIVES, Model
 from ..names import model_title, task_title
-from .exhibits import HIDDEN, NO_NUMBER, Results, count, listing, number, share, where
+from .exhibits import HIDDEN, NO_NUMBER, Results, count, listing, number, percentage, share, where
 
 _PATH = re.compile(r"(?<![\w/])(?:\w+://+|[A-Za-z]:\\|~?/)[^\s/\\]+(?:[/\\][^\s,;'\"]*)+")
 
@@ -18,26 +18,20 @@ def without_paths(text: str) -> str:
     return _PATH.sub("[file]", text)
 
 
-def _in_time_order(table: pd.DataFrame) -> pd.DataFrame:
-    """Each year group, followed by its years."""
-    return table.assign(start=table["years"].str[:4]).sort_values(["start", "period"], kind="stable")
-
-
 def prevalence(results: Results) -> pd.DataFrame:
     lines: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in _in_time_order(where(results["characteristics"], attribute="all")).itertuples():
-        known = pd.notna(row.events) and pd.notna(row.rows) and row.rows
-        lines[row.years]["Years"] = row.years
-        lines[row.years][f"{task_title(row.task)} "] = f"{count(row.events)} / {count(row.rows)}" + (
-            f" ({row.events / row.rows:.1%})" if known else ""
-        )
+    everyone = where(results["characteristics"], attribute="all")
+    for row in sorted(everyone.itertuples(), key=lambda row: results.domains[row.years].order):
+        text = f"{count(row.events)} / {count(row.rows)}{percentage(row.events, row.rows)}"
+        # The space keeps a task that is named Years apart from the first column.
+        lines[row.years] |= {"Years": row.years, f"{task_title(row.task)} ": text}
     return pd.DataFrame(lines.values())
 
 
 def cohort(results: Results, task: str, period: str) -> pd.DataFrame:
     """One column for each year group, or for each year."""
     columns: dict[str, dict[str, str]] = {}
-    for years, part in where(results["characteristics"], task=task, period=period).groupby("years"):
+    for years, part in where(results["characteristics"], task=task, period=period).groupby("years", sort=False):
         everyone, *levels = part.itertuples()
         age = f"{everyone.age_median:.0f} ({everyone.age_q1:.0f} to {everyone.age_q3:.0f})"
         columns[years] = {
@@ -74,26 +68,20 @@ def bookkeeping(results: Results) -> dict[str, pd.DataFrame]:
     }
 
 
-def _settings(text: str) -> str:
-    return ", ".join(f"{name} {value}" for name, value in json.loads(text or "{}").items())
-
-
 def selection(results: Results) -> dict[str, pd.DataFrame]:
     """The winners of the grids, those among them on an edge, and the trials that failed."""
-    trials = results["trials"]
-    if trials.empty:
-        return dict.fromkeys(("pretrained", "winners", "edges", "failed"), trials)
-    trials = trials.fillna({"edge": "", "note": "", "task": "", "settings": ""})
+    trials = results["trials"].fillna({"edge": "", "note": "", "task": "", "settings": ""})
+    networks = [Model(objective, encoder) for objective in OBJECTIVES for encoder in ENCODERS]
+    titles = {network.name: network.title for network in networks}
 
     def model(row: Any) -> str:
-        encoder = ENCODERS.get(row.model.removeprefix("clmbr_"))
-        return f"CLMBR-{encoder.title} encoder" if encoder else model_title(row.model)
+        return titles.get(row.model) or model_title(row.model)
 
     def table(rows: pd.DataFrame, **cells: Any) -> pd.DataFrame:
         return listing(rows, Model=model, Task=lambda row: task_title(row.task), Years=lambda row: row.years, **cells)
 
     def settings(row: Any) -> str:
-        return _settings(row.settings)
+        return ", ".join(f"{name} {value}" for name, value in json.loads(row.settings or "{}").items())
 
     winners = trials[trials["selected"].astype(bool)]
     pretraining = winners["stage"] == "pretraining"

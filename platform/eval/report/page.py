@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 
+from ...data.cohort.domains import Domains
 from ...data.cohort.tasks import BUILT_IN
-from ...data.cohort.years import Span
+from ...runtime.steps import Work
 from ...train.catalogue import ENCODERS, HEADS, MODELS
-from ..jobs import Runner, serial
 from ..names import model_title, task_title
-from ..privacy.disclosure import public
-from ..scoring.measure import combine
+from ..tables import Tables
 from ..thresholds import ReportSettings
 from . import curve_figures, figures, findings, listings, shift_sections
 from .drawing import draw
@@ -31,33 +29,35 @@ SECTIONS = {
 
 
 def render(
-    tables: Mapping[str, pd.DataFrame],
+    shown: Tables,
+    domains: Domains,
     study: Mapping[str, Any],
     provenance: Mapping[str, Any],
     settings: ReportSettings,
-    run: Runner = serial,
+    work: Work,
 ) -> dict[str, bytes]:
-    """Files by relative path. Of `study` only `years` is required: the methods describe whatever else is there."""
-    groups = [str(Span.parse(group)) for group in (study["years"]["id"], *study["years"]["ood"])]
-    given = {name: table for name, table in tables.items() if len(table)}
-    shown = public(combine([]) | given, settings.min_cell)
+    """Files by relative path, from the `public` tables.
+
+    For predictions that were made elsewhere, `study` has only `name`, `seed` and `bootstrap`, and `provenance` only
+    `synthetic` and `fingerprint`.
+    """
     # Under its bare name, a label file's task would get the title and the definition of the built-in one.
-    custom = [task for task in study.get("tasks", ()) if isinstance(task, Mapping) and task.get("labels")]
+    custom = [task for task in study.get("tasks", ()) if task["labels"]]
     renamed = {task["name"]: f"{task['name']} (label file)" for task in custom if task["name"] in BUILT_IN}
-    results = Results({name: table.replace({"task": renamed}) for name, table in shown.items()}, groups)
+    results = Results({name: table.replace({"task": renamed}) for name, table in shown.items()}, domains)
     drawable = results["metrics"]["estimate"].notna().any()
     sections = {
         name: [exhibit for make in makers for exhibit in make(results)] if drawable else []
         for name, makers in SECTIONS.items()
     }
     exhibits = [exhibit for section in sections.values() for exhibit in section]
-    drawn = run(draw, [(exhibit.chart, bool(provenance.get("synthetic"))) for exhibit in exhibits])
+    drawn = work.map_tasks("figures", draw, [(exhibit.chart, provenance["synthetic"]) for exhibit in exhibits])
     images = {exhibit.name: image for exhibit, image in zip(exhibits, drawn, strict=True)}
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
-        undefined=jinja2.ChainableUndefined,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
         task=task_title,
@@ -69,13 +69,12 @@ def render(
         # The exact total would give away a hidden count of the accounting table.
         roughly=lambda value: count(None if value < settings.min_cell else float(f"{value:.2g}")),
     )
-    trials = results["trials"]
     page = environment.get_template("report.html").render(
         study=study,
         provenance=provenance,
         min_cell=settings.min_cell,
         min_class=settings.min_class,
-        groups=groups,
+        groups=results.groups,
         tasks=results.tasks,
         models=list(results.looks),
         catalogue=[MODELS[model] for model in results.looks if model in MODELS],
@@ -86,16 +85,16 @@ def render(
         findings=findings.findings(results),
         primary_tests=findings.primary_tests(results),
         causes=shift_sections.causes(results),
-        advice=shift_sections.advice(results),
+        recommendations=shift_sections.recommendations(results),
         repairs=shift_sections.repairs(results),
-        chosen_on=sorted(set(results["recalibration"].get("chosen_on", ()))),
+        chosen_on=sorted(set(results["recalibration"]["chosen_on"])),
         sections=sections,
         images=images,
         prevalence=listings.prevalence(results),
         cohorts={task: [listings.cohort(results, task, kind) for kind in ("group", "year")] for task in results.tasks},
         books=listings.bookkeeping(results),
         selection=listings.selection(results),
-        trials=len(trials),
-        notes=list(results["notes"].get("text", ())),
+        trials=len(results["trials"]),
+        notes=list(results["notes"]["text"]),
     )
     return {"report.html": page.encode()} | {f"figures/{name}.svg": image for name, image in images.items()}

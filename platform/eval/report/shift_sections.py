@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...data.cohort.domains import Domain
 from ..names import Look, model_title, task_title
 from .drawing import BETTER, GUIDE, WORSE, Chart, Panel, Series
-from .exhibits import HIDDEN, NO_NUMBER, Exhibit, Results, listing, number, where, with_interval
+from .exhibits import HIDDEN, NO_NUMBER, Exhibit, Results, listing, number, where, with_interval, year_ticks
 from .figures import BARS
 from .findings import Finding, joined
 
-UPDATES = {
-    "none": "no update",
+REPAIRS = {
+    "none": "no repair",
     "intercept": "a new intercept",
     "slope": "a new intercept and slope",
     "refit": "a refitted head",
@@ -27,18 +28,17 @@ def _percent(value: float) -> str:
     return NO_NUMBER if pd.isna(value) else f"{value:.1%}"
 
 
-def _when(periods: pd.Series) -> str:
-    """Year groups, and the single years that none of them holds."""
-    groups = [period for period in periods if "-" in period]
-    alone = [year for year in periods if "-" not in year and not any(g[:4] <= year <= g[-4:] for g in groups)]
-    return joined(sorted(groups + alone))
+def _when(domains: list[Domain]) -> str:
+    """A part goes unnamed where its group is named."""
+    named = [domain for domain in domains if domain.parent not in domains]
+    return joined(domain.name for domain in sorted(named, key=lambda domain: domain.order))
 
 
 def causes(results: Results) -> dict[str, list[Finding]]:
     """What changed, in sentences: first for the whole export, then by the title of each task."""
     if results["drift"].empty:
         return {}
-    named = results["causes"][results["causes"]["named"]] if len(results["causes"]) else results["causes"]
+    named = results["causes"].query("named")
     found = {"All tasks": list(_recodings(results, named))}
     for task in results.tasks:
         own = list(_causes(results, task, where(named, task=task)))
@@ -47,7 +47,7 @@ def causes(results: Results) -> dict[str, list[Finding]]:
 
 
 def _recodings(results: Results, named: pd.DataFrame) -> Iterator[Finding]:
-    months, last = list(dict.fromkeys(where(named, cause="recoding").get("years", ()))), results.groups[-1]
+    months, last = list(dict.fromkeys(where(named, cause="recoding")["years"])), results.groups[-1]
     for month in months:
         codes, examples = where(results["code_changes"], when=month), []
         for change in ("vanished", "appeared"):
@@ -64,8 +64,8 @@ def _recodings(results: Results, named: pd.DataFrame) -> Iterator[Finding]:
 
 def _causes(results: Results, task: str, named: pd.DataFrame) -> Iterator[Finding]:
     drift = where(results["drift"], task=task).set_index("years")
-    if len(periods := where(named, cause="case mix").get("years", ())):
-        latest = max(periods, key=lambda years: ("-" in years, years))
+    if changed := [results.domains[name] for name in where(named, cause="case mix")["years"]]:
+        latest = max([domain for domain in changed if not domain.year] or changed, key=lambda domain: domain.order).name
         split = where(results["loss_split"], task=task, model=results.fixed[:1], years=latest)
         parts, evidence = {row.part: row for row in split.itertuples()}, ""
         if parts:
@@ -73,24 +73,23 @@ def _causes(results: Results, task: str, named: pd.DataFrame) -> Iterator[Findin
                 f"The log loss of {model_title(results.fixed[0])} changed by {with_interval(parts['total'])} "
                 f"in {latest}; the case mix explains {with_interval(parts['case mix'])}."
             )
-        yield Finding("worse", f"The case mix changed, in {_when(periods)}.", evidence)
+        yield Finding("worse", f"The case mix changed, in {_when(changed)}.", evidence)
     if len(tests := where(named, cause="prevalence")):
         clearest = tests.sort_values("p", kind="stable")["years"].iloc[0]
         before, after = drift["prevalence"][[results.groups[0], clearest]]
         evidence = f"It was {_percent(before)} in {results.groups[0]} and {_percent(after)} in {clearest}."
-        claim = f"The prevalence changed, by more than case mix explains, in {_when(tests['years'])}."
+        when = _when([results.domains[name] for name in tests["years"]])
+        claim = f"The prevalence changed, by more than case mix explains, in {when}."
         yield Finding("worse", claim, "" if np.isnan(before + after) else evidence)
 
 
 def why(results: Results) -> Iterator[Exhibit]:
     if results["drift"].empty or not results.fixed:
         return
-    first, model, later = results.groups[0], results.fixed[0], results["drift"]
-    later = later[later["years"] != first]
-    places = sorted({years for years in later["years"] if "-" not in years})
-    places = places if len(places) >= len(results.groups) - 1 else list(results.groups[1:])
-    stride = -(-len(places) // 9)
-    ticks = [(p if "-" in p else f"'{p[2:]}") * (index % stride == 0) for index, p in enumerate(places)]
+    first, model, groups = results.groups[0], results.fixed[0], results.domains.ood
+    years = [domain for domain in results.domains.years if domain.role == "ood"]
+    later = years if len(years) >= len(groups) else groups
+    places, ticks = [domain.name for domain in later], year_ticks(later, 9)
 
     def series(label: str, look: Look, table: pd.DataFrame, scale: float = 1, offset: float = 0) -> Series:
         y, lower, upper = scale * table.set_index("years").reindex(places)[["estimate", "lower", "upper"]].T.to_numpy()
@@ -98,7 +97,7 @@ def why(results: Results) -> Iterator[Exhibit]:
 
     rows = []
     for task in results.tasks:
-        drift, split = where(later, task=task), where(results["loss_split"], task=task, model=model)
+        drift, split = where(results["drift"], task=task), where(results["loss_split"], task=task, model=model)
         unknown = drift.assign(estimate=drift["unknown_share"], lower=np.nan, upper=np.nan)
         parts = [
             series(f"Log loss: {part}", look, where(split, part=part), offset=0.3 * index - 0.15)
@@ -140,26 +139,19 @@ def _why_tables(results: Results) -> dict[str, pd.DataFrame]:
     }
 
 
-def advice(results: Results) -> dict[str, list[Finding]]:
-    """The recommended updates, by the title of each task."""
+def recommendations(results: Results) -> dict[str, list[Finding]]:
+    """The recommended repairs, by the title of each task."""
     found: dict[str, list[Finding]] = {}
-    for (task, update, note), own in (
-        results["recalibration"].groupby(["task", "recommended", "note"], sort=False)
-        if len(results["recalibration"])
-        else ()
-    ):
+    for (task, repair, note), own in results["recalibration"].groupby(["task", "recommended", "note"], sort=False):
         models = joined(map(model_title, own["model"]))
-        claim = f"No recommendation for {models}: {note}." if note else f"{UPDATES[update].capitalize()} for {models}."
-        found.setdefault(task_title(task), []).append(Finding("quiet" if update == "none" else "differs", claim))
+        claim = f"No recommendation for {models}: {note}." if note else f"{REPAIRS[repair].capitalize()} for {models}."
+        found.setdefault(task_title(task), []).append(Finding("quiet" if repair == "none" else "differs", claim))
     return found
 
 
 def repairs(results: Results) -> dict[str, pd.DataFrame]:
-    """`summary`: each model's recommended update in the last year group. `all`: every update in every group."""
-    if results["repairs"].empty:
-        return dict.fromkeys(("summary", "all"), pd.DataFrame())
-    keys = ["task", "model", "years", "update"]
-    scored = {tuple(getattr(row, key) for key in (*keys, "metric")): row for row in results["repairs"].itertuples()}
+    """`summary`: each model's recommended repair in the last year group. `all`: every repair in every group."""
+    scored = {(row.task, row.model, row.years, row.update, row.metric): row for row in results["repairs"].itertuples()}
 
     def cell(metric: str) -> Any:
         def text(row: Any) -> str:
@@ -171,9 +163,10 @@ def repairs(results: Results) -> dict[str, pd.DataFrame]:
 
     def shown(lines: pd.DataFrame, *columns: str) -> pd.DataFrame:
         cells = {"ACE": cell("ace"), "Log loss": cell("log_loss"), "AUROC": cell("auroc")}
-        return listing(lines, *columns, Update=lambda row: UPDATES[row.update], **cells)
+        return listing(lines, *columns, Repair=lambda row: REPAIRS[row.update], **cells)
 
-    lines = results["repairs"][keys].drop_duplicates()
+    lines = results["repairs"][["task", "model", "years", "update"]].drop_duplicates()
     chosen = results["recalibration"].rename(columns={"recommended": "update"})
-    summary = where(lines, years=results.groups[-1]).merge(chosen[chosen["update"] != "none"])
-    return {"summary": shown(summary, "task", "model").iloc[:, :-1], "all": shown(lines, "task", "model", "years")}
+    last = where(lines, years=results.groups[-1]).merge(chosen[chosen["update"] != "none"])
+    summary = shown(last, "task", "model").drop(columns="AUROC")
+    return {"summary": summary, "all": shown(lines, "task", "model", "years")}

@@ -2,22 +2,38 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ...data.cohort.attrition import MIN_CLASS, enough, enough_patients
+from ...data.cohort.domains import Domains
 from ...runtime.compiled import compiled
-from ..jobs import Runner
+from ...runtime.steps import Work
+from ..thresholds import ReportSettings
+from .definitions import recipe
 from .scorer import METRICS, Flags, Floats, Integers, Scorer
 
 DRAWS_AT_ONCE = 1 << 19  # a block of draws stays in the processor's cache
 JOB_SIZE = 100_000_000  # rows × models × replicates: about a second of work
 
 
-def prevalence_of(label: Flags) -> float:
-    """NaN without both classes, where it could be no reference for the calibrated AUPRC."""
+@dataclass(frozen=True)
+class Scoring:
+    """How a study scores every task."""
+
+    domains: Domains
+    replicates: int
+    seed: int
+    report: ReportSettings
+    metrics: list[object] = field(default_factory=recipe)
+
+
+def reference_prevalence(rows: pd.DataFrame, domains: Domains) -> float:
+    """That of the ID test rows, for the calibrated AUPRC; NaN unless they have both classes."""
+    label = rows["label"].to_numpy(bool)[(rows["split"] == "test") & domains.id.holds(rows)]
     return float(label.mean()) if enough(label, 1) else np.nan
 
 
@@ -63,13 +79,13 @@ def _tally(drawn: Integers) -> NDArray[np.uint8]:
     return counts
 
 
-def bootstrap(sample: Sample, reference_prevalence: float, replicates: int, seed: int) -> dict[str, Scores]:
+def bootstrap(sample: Sample, prevalence: float, replicates: int, seed: int) -> dict[str, Scores]:
     """The scores of each model that predicted every row; none if the sample is too small."""
     if not sample.large_enough:
         return {}
     ids, patient = np.unique(sample.patient, return_inverse=True)
     scorers = {
-        model: Scorer(logit, sample.label, patient, reference_prevalence)
+        model: Scorer(logit, sample.label, patient, prevalence)
         for model, logit in sample.logits.items()
         if not np.isnan(logit).any()
     }
@@ -86,7 +102,7 @@ def bootstrap(sample: Sample, reference_prevalence: float, replicates: int, seed
 
 
 def bootstrap_all(
-    samples: Sequence[Sample], reference_prevalence: float, replicates: int, seed: int, run: Runner
+    title: str, samples: Sequence[Sample], prevalence: float, scoring: Scoring, work: Work
 ) -> list[dict[str, Scores]]:
     """`bootstrap` for each sample, with small samples sharing a job."""
     jobs: list[list[Sample]] = []
@@ -96,15 +112,13 @@ def bootstrap_all(
             jobs.append([])
             size = 0
         jobs[-1].append(sample)
-        size += len(sample.label) * len(sample.logits) * replicates
-    results = run(bootstrap_job, [(job, reference_prevalence, replicates, seed) for job in jobs])
+        size += len(sample.label) * len(sample.logits) * scoring.replicates
+    results = work.map_tasks(title, _bootstrap_job, [(job, prevalence, scoring) for job in jobs])
     return [scores for result in results for scores in result]
 
 
-def bootstrap_job(
-    samples: Sequence[Sample], reference_prevalence: float, replicates: int, seed: int
-) -> list[dict[str, Scores]]:
-    return [bootstrap(sample, reference_prevalence, replicates, seed) for sample in samples]
+def _bootstrap_job(samples: Sequence[Sample], prevalence: float, scoring: Scoring) -> list[dict[str, Scores]]:
+    return [bootstrap(sample, prevalence, scoring.replicates, scoring.seed) for sample in samples]
 
 
 def interval(replicates: Floats) -> Floats:

@@ -1,12 +1,11 @@
-"""Who is in a cohort: the periods and subgroups that rows fall in, and their counts."""
+"""Who is in a cohort: the subgroups that rows fall in, and their counts."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
-from ...data.cohort.years import Span, Years
+from ...data.cohort.domains import Domain
 from ..tables import Record
 from .scorer import Flags
 
@@ -15,19 +14,6 @@ MAX_LEVELS = 8  # of one attribute; free-text fields can have hundreds
 SPLITS = ("train", "validation", "test")
 
 Levels = Mapping[tuple[str, str], Flags]  # (attribute, level) → (rows,)
-
-
-@dataclass(frozen=True)
-class Period:
-    span: Span
-    kind: str  # "group" or "year"; a year group of one year is a "group"
-
-
-def periods(years: Years, single_years: bool) -> list[Period]:
-    spans = [Span(year, year) for group in years.groups for year in group.each()] if single_years else []
-    return [Period(group, "group") for group in years.groups] + [
-        Period(span, "year") for span in spans if span not in years.groups
-    ]
 
 
 def one_spelling(values: pd.Series) -> pd.Series:
@@ -57,22 +43,22 @@ def subgroups(rows: pd.DataFrame, min_cell: int) -> Levels:
     return levels
 
 
-def characteristics(rows: pd.DataFrame, levels: Levels, spans: list[Period]) -> Iterator[Record]:
-    """Rows, events and patients of all splits in each period: in all, by split and by subgroup."""
-    year, label, patient = (rows[column].to_numpy() for column in ("year", "label", "subject_id"))
+def characteristics(rows: pd.DataFrame, levels: Levels, domains: Iterable[Domain]) -> Iterator[Record]:
+    """Rows, events and patients of all splits in each domain: in all, by split and by subgroup."""
+    label, patient = rows["label"].to_numpy(), rows["subject_id"].to_numpy()
     age = rows["age"].to_numpy(float, na_value=np.nan)
     parts = {
         ("all", "all"): np.ones(len(rows), bool),
         **{("split", split): (rows["split"] == split).to_numpy() for split in SPLITS},
         **levels,
     }
-    for period in spans:
-        during = np.flatnonzero(period.span.holds(year))
+    for domain in domains:
+        during = np.flatnonzero(domain.holds(rows))
         for (attribute, level), mask in parts.items():
             chosen = during[mask[during]]
             record: Record = {
-                "years": str(period.span),
-                "period": period.kind,
+                "years": domain.name,
+                "period": domain.period,
                 "attribute": attribute,
                 "level": level,
                 "rows": len(chosen),

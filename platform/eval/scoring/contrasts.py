@@ -8,26 +8,28 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from ...data.cohort.years import Years
-from ...train.catalogue import ENCODERS, HEADS, MODELS
-from ..names import oracle_of
+from ...data.cohort.domains import Domain, Domains
+from ...train.catalogue import ENCODERS, HEADS, MODELS, Model
+from ..names import BASELINE, oracle_of
 from ..tables import Record
 from .bootstrap import Scores, interval
 from .scorer import BETTER, METRICS, Floats
 
 ALPHA = 0.05
 PRIMARY_METRICS = ("auroc", "auprc", "ace")
-PRIMARY_PAIRS = [
-    pair
-    for head in HEADS
-    for pair in (
-        *((f"clmbr_{encoder}_{head}", f"count_{head}") for encoder in ENCODERS),
-        *((f"clmbr_{encoder}_{head}", f"ete_{encoder}") for encoder in ENCODERS if head == "lr"),
-        *combinations((f"clmbr_{encoder}_{head}" for encoder in ENCODERS), 2),
-    )
-]
 
-ScoresByYears = Mapping[str, Mapping[str, Scores]]  # years → model → scores
+ScoresByDomain = Mapping[Domain, Mapping[str, Scores]]  # and then by model
+
+
+def _primary_pairs() -> Iterator[tuple[Model, Model]]:
+    for head in HEADS:
+        clmbr = [Model("clmbr", encoder, head) for encoder in ENCODERS]
+        yield from ((model, Model(head=head)) for model in clmbr)
+        yield from ((model, Model("ete", model.encoder)) for model in clmbr if head == "lr")
+        yield from combinations(clmbr, 2)
+
+
+PRIMARY_PAIRS = [(model.name, baseline.name) for model, baseline in _primary_pairs()]
 
 
 @dataclass(frozen=True)
@@ -97,14 +99,13 @@ def _between(first: Scores | None, second: Scores | None) -> Contrast | None:
     return Contrast.between(first, second) if first and second else None
 
 
-def decay(scores: ScoresByYears, models: Sequence[str], years: Years) -> Iterator[Record]:
+def decay(scores: ScoresByDomain, models: Sequence[str], domains: Domains) -> Iterator[Record]:
     """Each model's later performance minus its own in the ID years."""
-    ood = {str(period) for group in years.ood for period in (group, *group.each())}
     for model in models:
-        for period in scores:
-            if period in ood and not oracle_of(model):
-                contrast = _between(scores[period].get(model), scores[str(years.id)].get(model))
-                yield from _records(contrast, period == str(years.ood[-1]), model=model, years=period)
+        for domain in domains:
+            if domain.role == "ood" and not oracle_of(model):
+                contrast = _between(scores[domain].get(model), scores[domains.id].get(model))
+                yield from _records(contrast, domain == domains.ood[-1], model=model, years=domain.name)
 
 
 def pairs(models: Sequence[str]) -> list[tuple[str, str]]:
@@ -113,30 +114,28 @@ def pairs(models: Sequence[str]) -> list[tuple[str, str]]:
     own = sorted(model for model in fixed if model not in MODELS)
     wanted = [
         *PRIMARY_PAIRS,
-        *((model, "count_lr") for model in fixed if model != "count_lr"),
+        *((model, BASELINE) for model in fixed if model != BASELINE),
         *((model, baseline) for baseline, model in combinations(own, 2)),
     ]
     return [pair for pair in dict.fromkeys(wanted) if set(pair) <= set(fixed)]
 
 
-def comparisons(scores: ScoresByYears, models: Sequence[str], years: Years) -> Iterator[Record]:
+def comparisons(scores: ScoresByDomain, models: Sequence[str], domains: Domains) -> Iterator[Record]:
     """Model minus baseline in each year group (absolute), and that difference less its ID value (relative)."""
     for model, baseline in pairs(models):
-        gaps = {
-            group: _between(scores[str(group)].get(model), scores[str(group)].get(baseline)) for group in years.groups
-        }
-        at_first = gaps[years.id]
+        gaps = {group: _between(scores[group].get(model), scores[group].get(baseline)) for group in domains.groups}
+        at_first = gaps[domains.id]
         for group, gap in gaps.items():
-            primary = (model, baseline) in PRIMARY_PAIRS and group == years.ood[-1]
-            keys = {"model": model, "baseline": baseline, "years": str(group)}
+            primary = (model, baseline) in PRIMARY_PAIRS and group == domains.ood[-1]
+            keys = {"model": model, "baseline": baseline, "years": group.name}
             yield from _records(gap, primary, kind="absolute", **keys)
-            if group != years.id:
+            if group != domains.id:
                 yield from _records(gap - at_first if gap and at_first else None, primary, kind="relative", **keys)
-    for period, scored in scores.items():
+    for domain, scored in scores.items():
         for model in scored:
             if (refitted := oracle_of(model)) and refitted in models:
                 gap = _between(scored[model], scored.get(refitted))
-                yield from _records(gap, False, kind="absolute", model=model, baseline=refitted, years=period)
+                yield from _records(gap, False, kind="absolute", model=model, baseline=refitted, years=domain.name)
 
 
 def holm(p: Floats) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...train.catalogue import MODELS
+from ...train.catalogue import HEADS, MODELS, Model
 from ..tables import Record
 from .scorer import Flags, Floats, losses, probability
 
@@ -57,11 +57,11 @@ def better_clmbr(logits: Mapping[str, Floats], label: Flags) -> dict[str, str]:
     loss = {
         model: np.sort(losses(logit, label)).sum()  # sorted, so that the order of the rows breaks no tie
         for model, logit in logits.items()
-        if model in MODELS and MODELS[model].encoder and not np.isnan(logit).any()
+        if model in MODELS and MODELS[model].pretrained and not np.isnan(logit).any()
     }
     chosen = {}
-    for baseline in ("count_lr", "count_gbm"):
-        rivals = [model for model in loss if MODELS[model].head == MODELS[baseline].head]
+    for head in HEADS:
+        baseline, rivals = Model(head=head).name, [model for model in loss if MODELS[model].head == head]
         if baseline in logits and rivals and (len(label) or len(rivals) == 1):
             chosen[baseline] = min(rivals, key=loss.__getitem__)
     return chosen

@@ -1,108 +1,90 @@
 """From one task's predictions to its result tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from ...data.cohort.years import Years
-from ..jobs import Runner, serial
+from ...data.cohort.domains import Domain, Domains
+from ...runtime.steps import Work
 from ..names import in_order, oracle_of
-from ..tables import COLUMNS, Record, table
-from ..thresholds import DEFAULT, ReportSettings
+from ..tables import Record, Tables, TableStep, table
 from . import contrasts, curves
-from .bootstrap import Sample, Scores, bootstrap_all, interval, prevalence_of
-from .characteristics import characteristics, periods, subgroups
+from .bootstrap import Sample, Scores, Scoring, bootstrap_all, interval, reference_prevalence
+from .characteristics import characteristics, subgroups
 from .definitions import DEFINITIONS
-from .scorer import METRICS, Flags, limited
+from .scorer import METRICS, Flags, Floats, limited
 
 
-def evaluate(
-    rows: pd.DataFrame,
-    logits: Mapping[str, NDArray[Any]],
-    years: Years,
-    *,
-    replicates: int,
-    seed: int,
-    single_years: bool,
-    report: ReportSettings = DEFAULT,
-    run: Runner = serial,
-) -> dict[str, pd.DataFrame]:
-    """Score each model on the test rows of one task. `rows` is its whole cohort, and `logits` are aligned with it."""
-    if rows.empty:
-        return combine([])
-    task = str(rows["task"].iloc[0])
-    models = in_order(logits)
-    fixed = [model for model in models if not oracle_of(model)]
-    patient, year = rows["subject_id"].to_numpy(), rows["year"].to_numpy()
-    label, test = rows["label"].to_numpy(bool), (rows["split"] == "test").to_numpy()
+@dataclass(frozen=True)
+class Metrics(TableStep):
+    """Scores each model on the test rows of one task."""
 
-    def sample(name: str, mask: Flags, scored: Sequence[str]) -> Sample:
-        chosen = {model: np.asarray(logits[model])[mask].astype(np.float64) for model in scored}
-        return Sample(f"{task}/{name}", patient[mask], label[mask], chosen, report.min_class)
+    kind, version = "metrics", 4
 
-    spans, levels = periods(years, single_years), subgroups(rows, report.min_cell)
-    samples: list[tuple[Record, Sample]] = []
-    for period in spans:
-        name, during = str(period.span), test & period.span.holds(year)
-        has_oracle = single_years and period.span.first == period.span.last > years.id.last
-        samples.append(({"years": name, "period": period.kind}, sample(name, during, models if has_oracle else fixed)))
-        for (attribute, level), mask in levels.items() if period.kind == "group" else ():
-            keys = {"years": name, "attribute": attribute, "level": level}
-            samples.append((keys, sample(f"{name}/{attribute}/{level}", during & mask, fixed)))
+    rows: pd.DataFrame  # the task's whole cohort
+    logits: Mapping[str, Floats]  # model → (rows,)
+    scoring: Scoring
 
-    prevalence = prevalence_of(label[test & years.id.holds(year)])
-    results = bootstrap_all([each for _, each in samples], prevalence, replicates, seed, run)
+    def tables(self, work: Work) -> Tables:
+        rows, domains, task = self.rows, self.scoring.domains, str(self.rows["task"].iloc[0])
+        models, levels = in_order(self.logits), subgroups(rows, self.scoring.report.min_cell)
+        fixed, test = [model for model in models if not oracle_of(model)], (rows["split"] == "test").to_numpy()
+        samples: dict[tuple[Domain, tuple[str, str] | None], Sample] = {}  # by domain, and by subgroup or else None
+        for domain in domains:
+            during, has_oracle = test & domain.holds(rows), domain.role == "ood" and domain.year and not domains.banded
+            samples[domain, None] = self._sample(f"{task}/{domain}", during, models if has_oracle else fixed)
+            for subgroup, mask in levels.items() if domain in domains.groups else ():
+                samples[domain, subgroup] = self._sample("/".join([task, domain.name, *subgroup]), during & mask, fixed)
+        prevalence = reference_prevalence(rows, domains)
+        results = bootstrap_all(f"bootstrap ({task})", list(samples.values()), prevalence, self.scoring, work)
+        scores = dict(zip(samples, results, strict=True))
 
-    validation = sample("validation", (rows["split"] == "validation").to_numpy() & years.id.holds(year), fixed)
-    challengers = curves.better_clmbr(validation.logits, validation.label)
-    cuts = curves.thresholds(label.mean() if np.isnan(prevalence) else prevalence)
-    records: dict[str, list[Record]] = {name: [] for name in COLUMNS}
-    by_years = {}
-    for (keys, each), scores in zip(samples, results, strict=True):
-        records["metrics" if "period" in keys else "subgroups"] += (keys | found for found in _metrics(each, scores))
-        if "period" in keys:
-            by_years[keys["years"]] = scores
-        if keys.get("period") != "group":
-            continue
-        for model in filter(scores.__contains__, fixed):
-            named, logit = keys | {"model": model}, each.logits[model]
-            records["calibration"] += (named | found for found in curves.calibration(logit, each.label))
-            records["decisions"] += (named | found for found in curves.decisions(logit, each.label, cuts))
-        for baseline, model in challengers.items():
-            if baseline in scores and model in scores:
-                moves = curves.reclassification(
-                    each.logits[model], each.logits[baseline], each.label, curves.PAPER_THRESHOLDS.get(task, cuts)
-                )
-                records["reclassification"] += (keys | {"model": model, "baseline": baseline} | move for move in moves)
-    records["decay"] += contrasts.decay(by_years, models, years)
-    records["comparisons"] += contrasts.comparisons(by_years, models, years)
-    records["characteristics"] += characteristics(rows, levels, spans)
-    return combine([{name: table(name, found, task=task) for name, found in records.items()}])
+        by_domain = {domain: scores[domain, None] for domain in domains}
+        records: dict[str, list[Record]] = {
+            "decay": list(contrasts.decay(by_domain, models, domains)),
+            "comparisons": list(contrasts.comparisons(by_domain, models, domains)),
+            "characteristics": list(characteristics(rows, levels, domains)),
+            **{name: [] for name in ("metrics", "subgroups", "calibration", "decisions", "reclassification")},
+        }
+        for (domain, part), sample in samples.items():
+            keys = {"years": domain.name, "period": domain.period}
+            keys |= {"attribute": part[0], "level": part[1]} if part else {}
+            records["subgroups" if part else "metrics"] += (keys | r for r in _metrics(sample, scores[domain, part]))
+
+        validation = self._sample("", (rows["split"] == "validation").to_numpy() & domains.id.holds(rows), fixed)
+        challengers = curves.better_clmbr(validation.logits, validation.label)
+        cuts = curves.thresholds(rows["label"].mean() if np.isnan(prevalence) else prevalence)
+        for group in domains.groups:
+            logits, label, scored = samples[group, None].logits, samples[group, None].label, by_domain[group]
+            for model in (model for model in fixed if model in scored):
+                keys = {"years": group.name, "model": model}
+                records["calibration"] += (keys | found for found in curves.calibration(logits[model], label))
+                records["decisions"] += (keys | found for found in curves.decisions(logits[model], label, cuts))
+            for baseline, model in challengers.items():
+                if baseline in scored and model in scored:
+                    keys = {"years": group.name, "model": model, "baseline": baseline}
+                    at = curves.PAPER_THRESHOLDS.get(task, cuts)
+                    moves = curves.reclassification(logits[model], logits[baseline], label, at)
+                    records["reclassification"] += (keys | move for move in moves)
+        return {name: table(name, found, task=task) for name, found in records.items()}
+
+    def _sample(self, name: str, mask: Flags, models: Sequence[str]) -> Sample:
+        patient, label = self.rows["subject_id"].to_numpy()[mask], self.rows["label"].to_numpy(bool)[mask]
+        logits = {model: self.logits[model][mask].astype(np.float64) for model in models}
+        return Sample(name, patient, label, logits, self.scoring.report.min_class)
 
 
-def head_counts(rows: pd.DataFrame, years: Years, single_years: bool, min_cell: int) -> dict[str, pd.DataFrame]:
-    """The counts that `evaluate` will give in `characteristics` and `subgroups`, which need no model."""
+def head_counts(rows: pd.DataFrame, domains: Domains, min_cell: int) -> Tables:
+    """The counts that `Metrics` will give in `characteristics` and `subgroups`, which need no model."""
     task, levels, test = rows["task"].iloc[0], subgroups(rows, min_cell), (rows["split"] == "test").to_numpy()
-    tested = characteristics(rows[test], {key: mask[test] for key, mask in levels.items()}, periods(years, False))
+    tested = characteristics(rows[test], {key: mask[test] for key, mask in levels.items()}, domains.groups)
+    in_subgroups = [each for each in tested if (each["attribute"], each["level"]) in levels]
     return {
-        "characteristics": table(
-            "characteristics", characteristics(rows, levels, periods(years, single_years)), task=task
-        ),
-        "subgroups": table(
-            "subgroups", (each for each in tested if (each["attribute"], each["level"]) in levels), task=task
-        ),
+        "characteristics": table("characteristics", characteristics(rows, levels, domains), task=task),
+        "subgroups": table("subgroups", in_subgroups, task=task),
     }
-
-
-def combine(per_task: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-    """Stack the tasks' tables, and adjust the primary tests over all of them."""
-    tables = {
-        name: pd.concat([each[name] for each in per_task] or [table(name, [])], ignore_index=True) for name in COLUMNS
-    }
-    return tables | {name: contrasts.with_headlines(tables[name]) for name in ("decay", "comparisons")}
 
 
 def _metrics(sample: Sample, scored: Mapping[str, Scores]) -> Iterator[Record]:

@@ -1,18 +1,46 @@
 """Which codes changed in use, and when. A recoding is a month in which some codes vanish and others appear at once."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy.special import betainc, chdtrc, xlogy
 
-from ...data.features.usage import Steps, Usage
+from ...data.features.usage import TimeBins, Usage, read_usage
+from ...runtime.steps import Sharded, Work
+from ...runtime.store import Artifact
 from ..scoring.contrasts import ALPHA
+from ..tables import Tables, TableStep
 
 GONE = 0.1  # a code has appeared or vanished when its rate on one side of its change is under this share of the other
 ABRUPT, NEARBY = 4, 24  # a recoding must be shown to move rates more than this factor, within this many months
 PLAUSIBLE = 10  # a month is consistent with a code's change when its deviance is within this of the best month's
 
 
-def code_changes(usage: Usage, steps: Steps, min_patients: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+@dataclass(frozen=True)
+class Coding(TableStep):
+    """The whole export's changes of coding."""
+
+    kind, version = "coding", 2
+
+    usage: Artifact[Sharded]
+    events: Artifact
+    ontology: Artifact
+    bins: TimeBins
+    min_patients: int  # of a code that is tested
+
+    def tables(self, work: Work) -> Tables:
+        usage = read_usage(self.usage, pd.Index(self.events.frame("codes").code), self.bins)
+        changes, recodings = code_changes(usage, self.bins, self.min_patients)
+        labels = self.ontology.frame("labels").set_index("code").label
+        changes["name"] = labels.reindex(changes.code).fillna("").to_numpy()
+        # By bin: all events, and those whose code had none in the ID years.
+        new = usage.events[:, self.bins.within(self.bins.domains.id)].sum(axis=1) == 0
+        events, unknown = (counts.sum(axis=0, dtype=float) for counts in (usage.events, usage.events[new]))
+        return {"changes": changes, "recodings": recodings, "use": pd.DataFrame({"events": events, "unknown": unknown})}
+
+
+def code_changes(usage: Usage, bins: TimeBins, min_patients: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each tested code's likeliest change, and the candidates for a recoding. P values allow for the search.
 
     Rates are patients with the code over patients with any event. A patient who has a code in many months is not as
@@ -21,25 +49,26 @@ def code_changes(usage: Usage, steps: Steps, min_patients: int) -> tuple[pd.Data
     tested = np.flatnonzero(usage.patients >= min_patients)
     users = usage.users[tested].astype(np.float64)
     users *= (users.sum(axis=1) / usage.squares[tested])[:, None]
-    upto, exposed = np.pad(users.cumsum(axis=1), ((0, 0), (1, 0))), np.r_[0, usage.active.cumsum()]
+    upto = np.pad(users.cumsum(axis=1), ((0, 0), (1, 0)))  # (codes, bins + 1): users before each bin
+    exposed = np.r_[0, usage.active.cumsum()]  # (bins + 1,): active patients before each bin
 
     def fit(count: np.ndarray, exposure: np.ndarray) -> np.ndarray:
         return np.asarray(xlogy(count, count / np.maximum(exposure, 1)))
 
-    # (codes, steps): the evidence for one rate before each step and another from it on
+    # (codes, bins): the evidence for one rate before each bin and another from it on
     deviance = 2 * (fit(upto, exposed) + fit(upto[:, -1:] - upto, exposed[-1] - exposed))[:, :-1]
     deviance = np.maximum(deviance - deviance[:, :1], 0)
-    step, code, searched = deviance.argmax(axis=1), np.arange(len(tested)), deviance.size
-    best = deviance[code, step]
-    before = upto[code, step] / np.maximum(exposed[step], 1)
-    after = (upto[:, -1] - upto[code, step]) / np.maximum(exposed[-1] - exposed[step], 1)
+    when, code, searched = deviance.argmax(axis=1), np.arange(len(tested)), deviance.size
+    best = deviance[code, when]
+    before = upto[code, when] / np.maximum(exposed[when], 1)
+    after = (upto[:, -1] - upto[code, when]) / np.maximum(exposed[-1] - exposed[when], 1)
     change = np.select(
         [before < GONE * after, after < GONE * before, after > before], ["appeared", "vanished", "rose"], "fell"
     )
     p = np.minimum(chdtrc(1, best) * searched, 1)
 
     # Rare codes date their change loosely, so the month that most codes agree on claims all that it can.
-    recodings, reach = [], NEARBY if steps.monthly else 1
+    recodings, reach = [], 1 if bins.domains.banded else NEARBY
     consistent = deviance >= best[:, None] - PLAUSIBLE
     free = np.isin(change, ["appeared", "vanished"]) & (p < ALPHA)
     while free.any():
@@ -56,21 +85,13 @@ def code_changes(usage: Usage, steps: Steps, min_patients: int) -> tuple[pd.Data
             # The binomial tail, for counts that need not be whole.
             sides.append(betainc(own[:, side] + 1e-9, own[:, 1 - side] + 1, share).min(initial=1))
         if (adjusted := max(sides) * searched) < 1:
-            step[members] = at
-            recodings.append((steps.names[at], adjusted))
+            when[members] = at
+            recodings.append((bins.names[at], adjusted))
     changes = {
         "code": usage.codes[tested],
         "change": change,
-        "when": np.array(steps.names)[step],
+        "when": np.array(bins.names)[when],
         "patients": usage.patients[tested].astype(np.int64),
         "p": p,
     }
     return pd.DataFrame(changes), pd.DataFrame(recodings, columns=["when", "p"]).astype({"when": "str", "p": float})
-
-
-def unknown_share(usage: Usage, steps: Steps) -> pd.DataFrame:
-    """By step: all events, and those whose code had none in the ID years."""
-    unknown = usage.events[:, steps.within(steps.years.id)].sum(axis=1) == 0
-    return pd.DataFrame(
-        {"events": usage.events.sum(axis=0, dtype=float), "unknown": usage.events[unknown].sum(axis=0, dtype=float)}
-    )

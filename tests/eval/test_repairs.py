@@ -1,11 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from eval.made_up import YEARS, cohort, results
+from eval.made_up import DOMAINS, cohort, results
 
 from ehrshift.eval.privacy.disclosure import public
-from ehrshift.eval.shift.repairs import back_test, recalibrated
+from ehrshift.eval.scoring.bootstrap import Scoring
+from ehrshift.eval.shift.repairs import Repairs, recalibrated
 from ehrshift.eval.tables import table
+from ehrshift.eval.thresholds import ReportSettings
+from ehrshift.runtime.steps import Work
+from ehrshift.runtime.store import Artifact, Place
 
 
 def dated(size, doubt=0, **options):
@@ -15,7 +19,7 @@ def dated(size, doubt=0, **options):
 
 
 def run(rows, logit, **refits):
-    return back_test(rows, {"count_lr": logit}, refits, YEARS, replicates=100, seed=0)
+    return Repairs(rows, {"count_lr": logit}, refits, Scoring(DOMAINS, 100, 0, ReportSettings())).tables(Work())
 
 
 @pytest.mark.parametrize("doubt", [0, 1])
@@ -23,14 +27,14 @@ def run(rows, logit, **refits):
 def test_no_recalibration_sees_a_label_from_its_future_a_test_row_or_the_model_s_own_rows(year, doubt):
     rows, logit = dated(8000, doubt)
 
-    def updated(flipped):
-        found = recalibrated(rows.assign(label=rows.label ^ flipped), logit, YEARS)
+    def repaired(flipped):
+        found = recalibrated(rows.assign(label=rows.label ^ flipped), logit, DOMAINS, 11)
         return np.array(list(found.values()))[:, rows.year == year]
 
     fitted_on = (rows.split == "train") & (rows.label_year <= 2012)
     barred = (rows.label_year >= year - doubt) | (rows.split == "test") | fitted_on
-    np.testing.assert_array_equal(updated(barred), updated(False))
-    assert (updated(~barred)[1:] != updated(False)[1:]).all()
+    np.testing.assert_array_equal(repaired(barred), repaired(False))
+    assert (repaired(~barred)[1:] != repaired(False)[1:]).all()
 
 
 def test_test_labels_do_not_move_the_recommendation():
@@ -42,27 +46,29 @@ def test_test_labels_do_not_move_the_recommendation():
 @pytest.mark.parametrize(
     ("expected", "intercept", "slope"), [("none", 0, 1), ("intercept", 1, 1), ("slope", -0.5, 0.4), ("refit", 0, 1)]
 )
-def test_the_simplest_sufficient_update_is_recommended(expected, intercept, slope):
+def test_the_simplest_sufficient_repair_is_recommended(expected, intercept, slope, tmp_path):
     rows, truth = dated(40_000)
     rng = np.random.default_rng(1)
     hidden = rng.normal(0, 1.5, len(rows)) * (expected == "refit")
     rows["label"] = rng.logistic(size=len(rows)) < truth + hidden
-    (advice,) = run(rows, (truth - intercept) / slope, count_lr=truth + hidden)["recalibration"].itertuples()
-    assert advice.recommended == expected
+    refit = Artifact(Place.of(tmp_path), "", "")
+    (refit / "logits.safetensors").write_arrays({"logits": truth + hidden})
+    (chosen,) = run(rows, (truth - intercept) / slope, count_lr=refit)["recalibration"].itertuples()
+    assert chosen.recommended == expected
     if expected == "refit":
-        assert advice.slope < 0.9, "it offers the best of the simpler updates"
+        assert chosen.slope < 0.9, "it offers the best of the simpler repairs"
     else:
-        assert (advice.intercept, advice.slope) == pytest.approx((intercept, slope), abs=0.2)
+        assert (chosen.intercept, chosen.slope) == pytest.approx((intercept, slope), abs=0.2)
 
 
-def test_no_update_repeats_the_metrics_and_a_small_task_gets_no_advice():
+def test_no_repair_repeats_the_metrics_and_a_small_task_gets_no_recommendation():
     rows, logit = dated(6000)
     repairs = run(rows, logit)["repairs"].query("update == 'none'")
     both = repairs.merge(results(rows, {"count_lr": logit})["metrics"], on=["years", "metric"])
     assert len(both) == 8
     assert list(both.value) == list(both.estimate_y)
-    (advice,) = run(*dated(60))["recalibration"].itertuples()
-    assert (advice.recommended, advice.intercept, advice.slope, "too few" in advice.note) == ("none", 0, 1, True)
+    (chosen,) = run(*dated(60))["recalibration"].itertuples()
+    assert (chosen.recommended, chosen.intercept, chosen.slope, "too few" in chosen.note) == ("none", 0, 1, True)
 
 
 def test_rare_codes_and_prevalences_of_small_counts_stay_in_the_hospital():
@@ -70,8 +76,8 @@ def test_rare_codes_and_prevalences_of_small_counts_stay_in_the_hospital():
     exact = results(rows, logits, replicates=2)
     counted = exact["characteristics"].query("attribute == 'all'").assign(prevalence=lambda t: t.events / t.rows)
     codes = [{"code": "rare", "patients": 10}, {"code": "common", "patients": 11}]
-    follow_ups = {"drift": table("drift", counted.to_dict("records")), "code_changes": table("code_changes", codes)}
-    shown = public(exact | follow_ups, 11)
+    shift = {"drift": table("drift", counted.to_dict("records")), "code_changes": table("code_changes", codes)}
+    shown = public(exact | shift, DOMAINS, 11)
     assert list(shown["code_changes"].code) == ["common"]
     assert "patients" not in shown["code_changes"]
     hidden = shown["characteristics"].query("attribute == 'all'").events.isna().to_numpy()
