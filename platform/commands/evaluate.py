@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from ..data.cohort.domains import Domains
 from ..data.cohort.years import Years
 from ..data.settings import Notation
-from ..data.sources.files.reading import list_files
+from ..data.sources.files.listing import list_files
 from ..eval.names import oracle_of
 from ..eval.results import Report, combine
 from ..eval.scoring.bootstrap import Scoring

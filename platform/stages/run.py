@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from ..data.sources.export import find_export
-from ..data.sources.files.listing import File
-from ..data.sources.files.reading import list_files
+from ..data.sources.files.listing import File, list_files
 from ..data.sources.reader import Export
 from ..data.sources.sharding import points_by_shard
 from ..runtime.capacity import Needs

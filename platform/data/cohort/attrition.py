@@ -86,10 +86,9 @@ class Cohort:
 
     def eligible(self, stays: pd.DataFrame, admissions: str, last: pd.Timestamp | None) -> pd.DataFrame:
         """`last` is the last day that a stay can truly have, where that is known."""
-        self.attrition.append(("all", "inpatient visits", 0, int(stays.visits.sum())))
-        self.attrition.append(
-            ("all", "joined to a visit that it overlaps", int(stays.visits.sum()) - len(stays), len(stays))
-        )
+        visits = int(stays.visits.sum())
+        self.attrition.append(("all", "inpatient visits", 0, visits))
+        self.attrition.append(("all", "joined to a visit that it overlaps", visits - len(stays), len(stays)))
         admitted = day(stays.admission)
         stays = self._apply(
             "all",
@@ -137,9 +136,8 @@ class Cohort:
         rules = {}
         if self.calendar.offsets is not None:
             rules["no year offset"] = when.year.isna()
-            rules["its band of years straddles the end of the ID years"] = (when.earliest <= last) & (
-                when.latest > last
-            )
+            straddles = (when.earliest <= last) & (when.latest > last)
+            rules["its band of years straddles the end of the ID years"] = straddles
         rules["outside the study's years"] = ~np.any([span.holds(when.year) for span in self.years.groups], axis=0)
         return self._apply(task, rows, rules)
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 from ...errors import InputError
 from ...runtime.store import Place
 from ..settings import DataSettings
-from ..sources.files.reading import Column, Schema, read_all
+from ..sources.files.reading import read_all
+from ..sources.files.schema import Column, Schema
 from ..sources.files.values import in_full
 
 _OFFSETS = Schema(
@@ -91,7 +92,7 @@ class Calendar:
         return pd.DataFrame({"earliest": year + low, "year": year + (low + high) // 2, "latest": year + high})
 
     def bounds(self, subjects: pd.Series, first: int, last: int) -> pd.DataFrame:
-        """For each patient, when those true years `start` and the last moment that is surely not after their `end`."""
+        """Each patient's `start` and `end` of those true years, in their own dates. If unsure, the earliest `end`."""
         low, high = self.shift(subjects)
 
         def new_year(year: np.ndarray) -> np.ndarray:

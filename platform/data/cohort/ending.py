@@ -16,9 +16,8 @@ LAST_ADMISSIONS = 30  # days, at least
 def last_day(times: pd.Series) -> pd.Timestamp | None:
     """The last date that is not stray: one of a few that lie in the future, or long after all the others."""
     days = day(times.dropna())
-    if (future := days > pd.Timestamp(date.today())).sum() <= max(2, len(days) // 20) and not look_shifted(
-        days.dt.year
-    ):
+    future = days > pd.Timestamp(date.today())
+    if future.sum() <= max(2, len(days) // 20) and not look_shifted(days.dt.year):
         days = days[~future]
     counts = days.value_counts().sort_index()
     if counts.empty:
@@ -64,6 +63,7 @@ def too_late(stays: pd.DataFrame, end: pd.Timestamp | None) -> pd.Series:
     followed = (end - day(stays.admission)) / DAY
     late = followed < max(LAST_ADMISSIONS, np.quantile(nights, 0.99))
     before = late & sound & (followed >= 0)
-    expected = (1 - np.searchsorted(nights, followed[before], "right") / len(nights)).sum()
+    chance_to_outlast = 1 - np.searchsorted(nights, followed[before], "right") / len(nights)
     outlasted = (day(stays.discharge[before]) > end).sum()
-    return late if stays.discharge[before].isna().any() or expected >= max(5, 2 * outlasted) else none
+    was_cut = stays.discharge[before].isna().any() or chance_to_outlast.sum() >= max(5, 2 * outlasted)
+    return late if was_cut else none

@@ -18,9 +18,8 @@ MOSTLY = 0.8
 
 def visit_kinds(counts: pd.DataFrame, min_cell: int) -> pd.DataFrame:
     """By name, with `chosen` for those to count as admissions: the default ones, and more if they miss most."""
-    kinds = counts.groupby(["name", "inpatient", "may_be_stay"], as_index=False)[
-        ["visits", "overnight", "patients"]
-    ].sum()
+    by_kind = counts.groupby(["name", "inpatient", "may_be_stay"], as_index=False)
+    kinds = by_kind[["visits", "overnight", "patients"]].sum()
     kinds["share"] = kinds.overnight / kinds.visits
     likely = (kinds.share >= MOSTLY) & kinds.may_be_stay
     kinds["chosen"] = kinds.inpatient | (likely & misses_admissions(counts))

@@ -51,10 +51,11 @@ def describe(events: Artifact, shard: int, settings: CohortSettings) -> pd.DataF
 
 def fatal_destinations(stays: pd.DataFrame) -> list[str]:
     """The destinations that may mean death: some who went there are not known to have died, and none came back."""
-    stays = stays[stays.discharge <= stays.admission.max() - 365 * DAY]  # who had time to
+    stays = stays[stays.discharge <= stays.admission.max() - 365 * DAY]  # who had a year to come back in
     by = stays.assign(died=died(stays), back=stays.next_admission.notna()).groupby("destination")
     sent, dead, back = by.size(), by.died.sum(), by.back.sum()
-    others = (stays.next_admission.notna().sum() - back) / ((~died(stays)).sum() - (sent - dead))
-    unlikely = (1 - others) ** (sent - dead) < SURE
+    alive = sent - dead
+    return_rate_elsewhere = (stays.next_admission.notna().sum() - back) / ((~died(stays)).sum() - alive)
+    unlikely = (1 - return_rate_elsewhere) ** alive < SURE
     mostly_dead = (dead >= 10) & (dead >= 0.8 * sent)
     return list(sent.index[(dead < sent) & (back == 0) & (unlikely | mostly_dead)])

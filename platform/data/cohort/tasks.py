@@ -10,7 +10,8 @@ from ...errors import InputError
 from ...runtime.store import Place
 from ..settings import Notation
 from ..sources.files.clocks import Clock, one_of_each
-from ..sources.files.reading import Column, Schema, read_all
+from ..sources.files.reading import read_all
+from ..sources.files.schema import Column, Schema
 from . import outcomes
 from .labels import Labelled, day, end_of_day
 

@@ -61,7 +61,10 @@ def write(events: Artifact, ranges: Artifact, shard: int, wanted: Mapping[Artifa
 def _mark(
     time: np.ndarray, token: np.ndarray, width: int, starts: np.ndarray, stops: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows sorted by patient and time, as CSR. A row scans its last 31 days; older events are passed only once."""
+    """The features of rows that are sorted by patient and time, as CSR. A feature is 4 × its token + its time bin.
+
+    A row scans the events of its last 31 days. Older ones are passed once, and kept for the patient's later rows.
+    """
     ends = np.zeros(len(times) + 1, np.int64)
     features = np.empty(1 << 16, np.int32)
     last_row = np.full(4 * width, -1)  # the row that last had each feature

@@ -72,6 +72,7 @@ def _write(events: Artifact, shard: int, ranges: Artifact, out: Artifact) -> Non
 def _distinct(
     subject: np.ndarray, time: np.ndarray, token: np.ndarray, subjects: np.ndarray, width: int, always: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The patient, time and token of the first use of each token on each day, after each patient's day of birth."""
     most = len(token) + len(subjects)
     patients, times, tokens = np.empty(most, np.int32), np.empty(most, np.int64), np.empty(most, np.int32)
     last_day = np.full(width, -1)  # where the day that last had each token starts

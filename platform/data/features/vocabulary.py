@@ -89,7 +89,7 @@ class Vocabulary:
             )
         closure = _restrict(*expand(names, ontology), names)
         above = closure > closure.T  # drops the node itself, and the links that make a cycle
-        return cls(names, above > above @ above)
+        return cls(names, above > above @ above)  # a parent is an ancestor that is no ancestor's ancestor
 
     def transform(self, tokens: pd.Index, ontology: Ontology) -> sparse.csr_array:
         """(tokens, nodes). A code outside the vocabulary still brings those of its ancestors that are in it."""

@@ -4,22 +4,7 @@ import pyarrow as pa
 
 from ..sources import cdm
 
-TABLES = (
-    "person",
-    "observation_period",
-    "visit_occurrence",
-    "visit_detail",
-    "death",
-    "condition_occurrence",
-    "procedure_occurrence",
-    "drug_exposure",
-    "measurement",
-    "observation",
-    "device_exposure",
-    "concept",
-    "concept_ancestor",
-    "cdm_source",
-)
+TABLES = (*cdm.PATIENT_TABLES, "concept", "concept_ancestor", "cdm_source")
 
 
 def schema(table: str) -> pa.Schema:

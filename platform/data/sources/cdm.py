@@ -104,6 +104,6 @@ def columns(table: str, version: str = "5.4") -> tuple[str, ...]:
     marked = _COLUMNS[table].split()
     if version == "5.4":
         return tuple(name.lstrip("*") for name in marked)
-    if table == "visit_detail":
+    if table == "visit_detail":  # 5.3 has the source value of the admission before its concept
         marked[12:14] = marked[13], marked[12]
     return tuple(_NAMES_IN_5_3.get(name, name) for name in marked if not name.startswith("*"))

@@ -7,7 +7,8 @@ from posixpath import commonpath, dirname
 
 from ...errors import InputError
 from .cdm import PATIENT_TABLES, VOCABULARY_TABLES, columns
-from .files.reading import SUFFIX, File, column_names
+from .files.listing import SUFFIX, File
+from .files.reading import column_names
 from .reader import Tables
 
 

@@ -10,21 +10,12 @@ from ..settings import DataSettings, Notation
 from ..sql import script
 from . import layouts
 from .billing import VOCABULARIES
-from .files.reading import Column, Schema
+from .files.schema import Column, Schema
 from .omop import INPATIENT_CARE
 from .reader import Links, Reader, Tables
 
-_UNITS = (
-    "unit",
-    "units",
-    "unit_concept_id",
-    "unit_source_value",
-    "unit_name",
-    "unit_of_measure",
-    "value_unit",
-    "valueuom",
-    "uom",
-)
+_OMOP_UNITS = ("unit_concept_id", "unit_source_value")
+_UNITS = ("unit", "units", *_OMOP_UNITS, "unit_name", "unit_of_measure", "value_unit", "valueuom", "uom")
 
 
 def schemas(settings: DataSettings) -> Mapping[str, Schema]:
@@ -47,10 +38,6 @@ def schemas(settings: DataSettings) -> Mapping[str, Schema]:
     }
     required = ["subject_id", "time", "code", *(name for name, source in extra.items() if source)]
     return {"data": Schema(columns, tuple((name,) for name in required))}
-
-
-def _script(settings: DataSettings) -> str:
-    return script("meds")
 
 
 def links(vocabulary: Tables, codes: pd.Index, notation: Notation) -> Links:
@@ -78,7 +65,7 @@ READER = Reader(
     "data",
     layouts.meds_tables,
     schemas,
-    _script,
+    lambda settings: script("meds"),
     links,
     # Conversions from OMOP name a visit by its concept's code, id or name.
     inpatient=(

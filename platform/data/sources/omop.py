@@ -13,7 +13,8 @@ from ..settings import DataSettings, Notation
 from ..sql import script
 from . import cdm, layouts
 from .billing import VOCABULARIES
-from .files.reading import Column, Schema, read
+from .files.reading import read
+from .files.schema import Column, Schema
 from .reader import Links, Reader, Tables
 
 # table -> (the stem of its column names, the stem of its date columns)
@@ -31,8 +32,8 @@ ROLES = {
     "emergency": [9203, 8870],
     "died": [4216643, 32218],
     "hospice": [8546],
-    "billing": [4296248],
-}  # the last: a DRG
+    "billing": [4296248],  # a diagnosis-related group
+}
 SELF_DESCRIBING = "^(?:ICD|ATC$)"  # vocabularies whose codes spell out their ancestors
 
 
@@ -153,8 +154,9 @@ _VOCABULARY = {
 
 def _rows(vocabulary: Tables, table: str, wanted: pc.Expression, notation: Notation) -> pd.DataFrame:
     """Some rows of a vocabulary table. The others pass through memory a batch at a time."""
-    key, *_ = columns = _VOCABULARY[table]
-    schema = _schema(table, key if table in ("concept", "care_site") else " ".join([*columns][:3]), **columns)
+    columns = _VOCABULARY[table]
+    required = list(columns)[: 1 if table in ("concept", "care_site") else 3]  # the key, or what makes up a link
+    schema = _schema(table, " ".join(required), **columns)
     batches = read(vocabulary.get(table, ()), schema, notation)
     kept = pa.concat_tables([schema.empty(), *(batch.filter(wanted) for batch in batches)])
     return kept.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)

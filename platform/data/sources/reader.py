@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ..settings import DataSettings, Notation
-from .files.reading import File, Schema
+from .files.listing import File
+from .files.schema import Schema
 
 NOTHING = r"^\b\B"  # a regular expression that matches no text
 

@@ -21,7 +21,9 @@ from ..settings import DataSettings, Notation
 from ..sql import connect, script
 from . import billing
 from .files.clocks import Clock, one_of_each
-from .files.reading import File, Schema, estimate_rows, read
+from .files.listing import File
+from .files.reading import estimate_rows, read
+from .files.schema import Schema
 from .reader import NOTHING, Reader, Tables, code_pattern
 
 ROWS_A_SHARD = 1_500_000
@@ -30,7 +32,7 @@ ALWAYS = np.datetime64("0001-01-01", "us")  # the available time of what has no 
 
 WORDS = ["code", "text", "unit"]  # the columns of events that are dictionaries
 
-# Differences make the sorted columns as small as a compressor would, and are read four times as fast.
+# Delta encoding makes the sorted columns as small as a compressor would, and is read four times as fast.
 LAYOUT = {
     "use_dictionary": WORDS,
     "column_encoding": dict.fromkeys(["subject_id", "available", "time"], "DELTA_BINARY_PACKED"),
@@ -38,7 +40,7 @@ LAYOUT = {
     "write_statistics": False,
 }
 
-# How many leading columns identify a row.
+# The tables that shards add up to, each with the number of its leading columns that identify a row.
 TALLIES = {"codes": 1, "accounting": 3, "moves": 1, "visit_counts": 4, "unexplained": 2}
 MOVES = {
     "billing": "billing codes wait for their stay's discharge",

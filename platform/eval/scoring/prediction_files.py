@@ -13,7 +13,9 @@ from scipy.special import logit as log_odds
 
 from ...data.cohort.years import Years
 from ...data.settings import Notation
-from ...data.sources.files.reading import SUFFIX, Column, Schema, parts_at, read
+from ...data.sources.files.listing import SUFFIX
+from ...data.sources.files.reading import parts_at, read
+from ...data.sources.files.schema import Column, Schema
 from ...data.sources.files.values import MISSING, SCIENTIFIC, in_full
 from ...errors import InputError
 from ...runtime.store import Place

@@ -16,7 +16,8 @@ import inline
 from ehrshift.data.cohort.calendar import Calendar
 from ehrshift.data.settings import DataSettings, Notation
 from ehrshift.data.sources.files import lines
-from ehrshift.data.sources.files.reading import Column, Schema, read_all
+from ehrshift.data.sources.files.reading import read_all
+from ehrshift.data.sources.files.schema import Column, Schema
 from ehrshift.data.sources.files.values import BadValue, typed
 from ehrshift.errors import InputError
 from ehrshift.eval.scoring.prediction_files import read_predictions

@@ -13,7 +13,8 @@ from ehrshift.data.settings import DataSettings, Notation
 from ehrshift.data.sources import export, omop
 from ehrshift.data.sources.export import find_export
 from ehrshift.data.sources.files import listing
-from ehrshift.data.sources.files.reading import list_files, read
+from ehrshift.data.sources.files.listing import list_files
+from ehrshift.data.sources.files.reading import read
 from ehrshift.errors import InputError
 from ehrshift.runtime.store import Place, digest
 

@@ -69,10 +69,8 @@ def _offsets(raw: pa.ChunkedArray, written: pa.ChunkedArray) -> pa.ChunkedArray 
         return pc.minutes_between(raw.cast(written.type, safe=False), written)
     if raw.type not in (pa.string(), pa.large_string()) or raw.null_count == len(raw):
         return None
-    if (
-        pc.max(pc.binary_length(raw)).as_py() <= len("2018-08-03 22:20:52")
-        and not pc.any(pc.ends_with(raw, "Z")).as_py()
-    ):
+    too_short_for_a_zone = pc.max(pc.binary_length(raw)).as_py() <= len("2018-08-03 22:20:52")
+    if too_short_for_a_zone and not pc.any(pc.ends_with(raw, "Z")).as_py():
         return None
     parts = pc.extract_regex(raw, _ZONE)
     if parts.null_count == len(parts):

@@ -16,22 +16,9 @@ from ....runtime.store import Place
 from ...settings import Notation
 from . import lines, sheets, text
 from .clocks import Clock, clocks_of, moved_to
-from .listing import SUFFIX, File, check_parts, list_files, walk
-from .schema import Column, Schema, plain
+from .listing import File, check_parts, walk
+from .schema import Schema, plain
 from .values import BadValue, typed
-
-__all__ = [
-    "SUFFIX",
-    "Column",
-    "File",
-    "Schema",
-    "column_names",
-    "estimate_rows",
-    "list_files",
-    "parts_at",
-    "read",
-    "read_all",
-]
 
 # zipfile raises RuntimeError for a password, and for a compression that it lacks.
 _UNREADABLE = (pa.ArrowInvalid, OSError, EOFError, RuntimeError, csv.Error, zipfile.BadZipFile, zlib.error)

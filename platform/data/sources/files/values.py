@@ -24,21 +24,8 @@ TYPES = {
     "boolean": pa.bool_(),
     "text": pa.string(),
 }
-MISSING = (
-    "",
-    "NULL",
-    "NA",
-    "N/A",
-    "#N/A",
-    "NAN",
-    "NAT",
-    "NONE",
-    "\\N",
-    "<NA>",
-    "(NULL)",
-    ".",
-    "\0",
-)  # SAS's dot, bcp's NUL
+# The last two are SAS's dot and bcp's NUL.
+MISSING = ("", "NULL", "NA", "N/A", "#N/A", "NAN", "NAT", "NONE", "\\N", "<NA>", "(NULL)", ".", "\0")
 SCIENTIFIC = r"-?\d([.,]\d+[eE]\+?|[eE]\+)\d\d?"
 _CLOCKS = (
     *("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"),
@@ -46,21 +33,8 @@ _CLOCKS = (
     *(" %I.%M.%S.%f %p", " %I.%M.%S %p", " %H.%M.%S.%f", " %H.%M.%S"),  # Oracle
     *(" %I:%M%p", " %I:%M:%S:%g%p"),  # SQL Server
 )
-UNAMBIGUOUS_DATES = tuple(
-    day + clock
-    for day in (
-        "%Y-%m-%d",
-        "%Y/%m/%d",
-        "%d-%b-%Y",
-        "%d %b %Y",
-        "%d%b%Y",
-        "%b %d %Y",
-        "%b %d, %Y",
-        "%B %d, %Y",
-        "%d %B %Y",
-    )
-    for clock in _CLOCKS
-)
+_NAMED_MONTHS = ("%d-%b-%Y", "%d %b %Y", "%d%b%Y", "%b %d %Y", "%b %d, %Y", "%B %d, %Y", "%d %B %Y")
+UNAMBIGUOUS_DATES = tuple(day + clock for day in ("%Y-%m-%d", "%Y/%m/%d", *_NAMED_MONTHS) for clock in _CLOCKS)
 
 # DuckDB's casts round 1.5 to an integer, read 03/08/18 as the year 3 and take PM for a time zone; hence the guards.
 _PARSERS = {
@@ -130,9 +104,8 @@ def typed(column: pa.ChunkedArray, kind: Kind, notation: Notation) -> pa.Chunked
         column = pc.if_else(pc.is_nan(column), None, column)
         if kind == "integer":  # a float that large has already lost its last digits
             limit = 2.0 ** (53 if column.type == pa.float64() else 24)
-            _refuse(
-                column, pc.or_(pc.greater_equal(pc.abs(column), limit), pc.not_equal(pc.floor(column), column)), kind
-            )
+            rounded, fractional = pc.greater_equal(pc.abs(column), limit), pc.not_equal(pc.floor(column), column)
+            _refuse(column, pc.or_(rounded, fractional), kind)
     if kind in ("integer", "number") and (pa.types.is_floating(column.type) or pa.types.is_signed_integer(column.type)):
         return column.cast(TYPES[kind], safe=False)
     if kind == "number" and pa.types.is_decimal(column.type):

@@ -59,9 +59,8 @@ def _replaced(root: Place, folder: str, log: list[str], inside: set[str]) -> tup
     commits = [name for name in log if name.startswith(f"{folder}_committed_")]
     begun, ended = ({name.rpartition("_")[2] for name in marks} for marks in (log, commits))
     writes = {write[1] for name in inside if (write := re.search(r"-tid-(\d+)-", name))}
-    entries = (
-        _entries(root, commits) if len(begun | writes) > 1 or not writes else []
-    )  # a single write has replaced nothing
+    written_once = bool(writes) and len(begun | writes) == 1  # so nothing has been replaced
+    entries = [] if written_once else _entries(root, commits)
     removed = {folder + name for entry in entries for name in entry.get("removed", ())}
     return removed, _UNFINISHED if writes & (begun - ended) else ""
 
