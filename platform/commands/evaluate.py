@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 from ..data.cohort.domains import Domains
-from ..data.cohort.years import Years
 from ..data.settings import Notation
 from ..data.sources.files.listing import list_files
 from ..eval.names import oracle_of
@@ -20,7 +19,7 @@ from ..stages.run import Run
 
 class EvaluationFacts(Listed):
     notes: list[str]
-    single_years: bool
+    banded: bool
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,13 @@ class Evaluation(Step[EvaluationFacts]):
     fingerprint: str  # of the file
     notation: Notation
     horizon: float | None  # in days, for a file that has no `label_time`
-    years: Years
     scoring: Scoring
 
     def make(self, out: Artifact, work: Work) -> EvaluationFacts:
-        tasks, notes = read_predictions(self.file, self.notation, self.years, self.horizon)
-        single_years = all((rows.earliest == rows.year).all() for rows, _ in tasks.values())
-        scoring, parts = replace(self.scoring, domains=Domains.of(self.years, single_years)), []
+        domains, parts = self.scoring.domains, []
+        tasks, notes = read_predictions(self.file, self.notation, domains, self.horizon)
+        banded = any((rows.earliest != rows.year).any() for rows, _ in tasks.values())
+        scoring = replace(self.scoring, domains=domains.in_bands()) if banded else self.scoring
         for rows, logits in tasks.values():
             parts.append(Metrics(rows, logits, scoring).tables(work))
             if rows.label_year.notna().all():
@@ -48,20 +47,20 @@ class Evaluation(Step[EvaluationFacts]):
                 "The test of repairs is skipped: it must know when each outcome became known. "
                 "Add a column label_time, or give the days from prediction to outcome as --horizon."
             )
-        return EvaluationFacts(**write_tables(out, tables, csv=True), notes=notes, single_years=single_years)
+        return EvaluationFacts(**write_tables(out, tables, csv=True), notes=notes, banded=banded)
 
 
 def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact[EvaluationFacts]:
     study, fingerprint = run.study, digest(list_files(file, "predictions"))
     scoring = Scoring(Domains.of(study.years), study.bootstrap, study.seeds.bootstrap, study.report)
-    out = run.get(Evaluation(file, fingerprint, study.data.notation, horizon, study.years, scoring))
+    out = run.get(Evaluation(file, fingerprint, study.data.notation, horizon, scoring))
     for text in out.facts["notes"]:
         run.note(text)
     run.results |= {f"{name}.csv": out for name in out.facts["tables"]}
 
     described = {key: study.plain()[key] for key in ("name", "seed", "bootstrap")}
     origin = {"synthetic": False, "fingerprint": fingerprint}
-    domains = Domains.of(study.years, out.facts["single_years"])
+    domains = scoring.domains.in_bands() if out.facts["banded"] else scoring.domains
     page = run.get(Report(out, {}, run.notes, described, origin, domains, study.report))
     run.results |= dict.fromkeys(page.facts["files"], page)
     return out

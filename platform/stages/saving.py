@@ -21,11 +21,8 @@ from .run import Run
 
 def save_models(run: Run, source: Source, rows: Rows, predictions: Predictions, measured: Artifact) -> None:
     study = run.study.plain()
-    recalibration = (
-        published(run, rows, predictions.artifact, measured)["recalibration"]
-        .set_index(["task", "model"])
-        .to_dict("index")
-    )
+    shown = published(run, rows, predictions.artifact, measured)
+    recalibration = shown["recalibration"].set_index(["task", "model"]).to_dict("index")
     for task, models in predictions.fits.items():
         times = rows.tasks[task].prediction_time
         if any(fit.private for fit in models.values()):

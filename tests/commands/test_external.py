@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import inline
 from ehrshift.commands.evaluate import evaluate_file
+from ehrshift.data.cohort.domains import Domains
 from ehrshift.errors import InputError
 from ehrshift.eval.scoring.prediction_files import read_predictions
 from ehrshift.eval.tables import read_tables
@@ -87,7 +88,7 @@ print(sorted({{"ray", "torch"}} & set(sys.modules)))"""
 
 def read(file, horizon=None):
     study = inline.start({"data": {"path": file}, "years": YEARS}, file).study
-    return read_predictions(Place.of(file), study.data.notation, study.years, horizon)
+    return read_predictions(Place.of(file), study.data.notation, Domains.of(study.years), horizon)
 
 
 @pytest.mark.parametrize("path", ["model={}/split={}/0.csv", "model={}/{}/0.csv", "model={}/{}.csv"])

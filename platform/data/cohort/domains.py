@@ -46,15 +46,19 @@ class Domains:
 
     @classmethod
     def of(cls, years: Years, single_years: bool = True) -> "Domains":
-        """Groups have no parts where years are known only in bands."""
         groups: list[Domain] = []
         parts: list[Domain] = []
         for span in years.groups:
             group = Domain(str(span), "ood" if groups else "id", len(groups) + len(parts), span)
             groups.append(group)
-            for year in span.each() if single_years and not group.year else ():
+            for year in () if group.year else span.each():
                 parts.append(Domain(str(year), group.role, len(groups) + len(parts), Span(year, year), group))
-        return cls(tuple(groups), tuple(parts), banded=not single_years)
+        domains = cls(tuple(groups), tuple(parts))
+        return domains if single_years else domains.in_bands()
+
+    def in_bands(self) -> "Domains":
+        """Groups have no parts where years are known only in bands."""
+        return Domains(self.groups, (), banded=True)
 
     def __iter__(self) -> Iterator[Domain]:
         return iter((*self.groups, *self.parts))

@@ -23,7 +23,7 @@ def alone(column: str) -> Callable[[pd.DataFrame, Secrets], pd.DataFrame]:
 
 def cells(table: pd.DataFrame, secrets: Secrets) -> pd.DataFrame:
     rows, events = (np.array([(key, kind) in secrets.counts for key in cells_of(table)]) for kind in ("rows", "events"))
-    # Patients stand in for rows when most have one; and the rows beyond their number belong to a few of them.
+    # Most patients have one row, so their number gives a hidden count of rows away. Rows less patients is a count too.
     few = secrets.small(table["patients"], table["rows"] - table["patients"])
     table = hide(hide(table, rows | few, "patients"), events, "events")
     table = hide(table, rows | events, "observed")  # a small enough denominator shows through any rounding
@@ -63,7 +63,7 @@ def code_changes(table: pd.DataFrame, secrets: Secrets) -> pd.DataFrame:
 
 
 def _cuts(counts: Any, secrets: Secrets, *, empty: bool) -> list[int]:
-    """Where to cut a line of (positives, negatives) so that no piece has a small count, nor an `empty` one."""
+    """Where to cut a sequence of (positives, negatives) so that no piece has a small count. `empty` allows zeros."""
     running = np.cumsum(counts, axis=0)
     cuts, before = [], np.zeros(2)
     for index, upto in enumerate(running[:-1]):

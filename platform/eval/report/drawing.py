@@ -1,6 +1,7 @@
 """Charts as plain data, and the one function that draws them."""
 
 import io
+import math
 import re
 import textwrap
 import warnings
@@ -76,7 +77,7 @@ def draw(chart: Chart, synthetic: bool) -> bytes:
     named = {each.label: each for _, row in chart.rows for panel in row for each in panel.series if each.label}
     columns = max(len(row) for _, row in chart.rows)
     gap = ROW_GAP + 0.14 * max(tick.count("\n") for _, row in chart.rows for p in row for tick in [*p.ticks, ""])
-    top = 0.4 + LEGEND_LINE * (-(-len(named) // LEGEND_COLUMNS) + synthetic)
+    top = 0.4 + LEGEND_LINE * (math.ceil(len(named) / LEGEND_COLUMNS) + synthetic)
     height = top + len(chart.rows) * (PANEL_HEIGHT + gap) + 0.15 * bool(chart.x_label) - 0.2
     margins = LEFT + RIGHT + COLUMN_GAP * (columns - 1)
     ticks = max(sum(map(bool, panel.ticks)) for _, row in chart.rows for panel in row)

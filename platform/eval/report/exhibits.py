@@ -105,7 +105,7 @@ def estimate(row: Any) -> str:
 def marked(row: Any) -> str:
     if getattr(row, "headline", False):
         return estimate(row) + " ‡"
-    return estimate(row) + " †" * bool(getattr(row, "significant", False))
+    return estimate(row) + (" †" if getattr(row, "significant", False) else "")
 
 
 def listing(table: pd.DataFrame, *keys: str, **cells: Callable[[Any], str]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from types import ModuleType
 @dataclass(frozen=True)
 class Metric:
     title: str
-    better: int = 0  # the sign of an improvement; a metric that has one is also compared and back-tested
+    better: int = 0  # the sign of an improvement; a metric that has one is also compared, and scored for each repair
     ideal: float | None = None  # drawn as a guide
     module: str = ""  # beside this file, with a function `score(logit, label, weight)`; none for a compiled metric
     undefined: str = "no replicate gave a number"  # the note where it has no value

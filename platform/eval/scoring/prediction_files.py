@@ -11,7 +11,8 @@ import pyarrow as pa
 from scipy.special import expit
 from scipy.special import logit as log_odds
 
-from ...data.cohort.years import Years
+from ...data.cohort.domains import Domains
+from ...data.features.counts import POINT
 from ...data.settings import Notation
 from ...data.sources.files.listing import SUFFIX
 from ...data.sources.files.reading import parts_at, read
@@ -38,7 +39,6 @@ SCHEMA = Schema(
 )
 DEFAULTS = {"task": "outcome", "model": "model", "split": "test"}
 MEDS_SPLITS = {"tuning": "validation", "held_out": "test"}
-POINT = ["subject_id", "prediction_time"]
 LARGEST_LOGIT = 1000.0  # beyond that of any probability but 0 and 1, so the ranking is kept
 
 ROUNDING = 0.01  # how far a probability may lie from its logit's
@@ -48,26 +48,26 @@ Task = tuple[pd.DataFrame, dict[str, np.ndarray]]  # rows, and each model's logi
 
 
 def read_predictions(
-    file: Place, notation: Notation, years: Years, horizon: float | None
+    file: Place, notation: Notation, domains: Domains, horizon: float | None
 ) -> tuple[dict[str, Task], list[str]]:
-    """The rows of the given years, and notes on them. `label_year` is NaN where nothing tells it."""
+    """The rows of the given domains, and notes on them. `label_year` is NaN where nothing tells it."""
     if horizon is not None and not 0 <= horizon <= 36_500:
         raise InputError(f"--horizon: {horizon:g} is not a number of days from 0 to 36,500.")
     rows = _read(file, notation)
     given = {column for column in rows if rows[column].notna().any()}
     rows = _dated(_checked(rows, given), given, horizon)
-    used = rows[np.any([group.holds(rows.year) for group in years.groups], axis=0)]
-    for group in years.groups:
-        if not group.holds(used.year).any():
+    used = rows[np.any([group.holds(rows) for group in domains.groups], axis=0)]
+    for group in domains.groups:
+        if not group.holds(used).any():
             raise InputError(
-                f"--{'id' if group == years.id else 'ood'}: no row of {file} lies in {group}; "
+                f"--{group.role}: no row of {file} lies in {group}; "
                 f"its rows run from {rows.year.min()} to {rows.year.max()}."
             )
     if not (used.split == "test").any():
         raise InputError(f"{file}, column split: no row of these years is a test row. Without that column, all are.")
     notes = {
         "Some rows lie outside the given years, and are left out.": len(used) < len(rows),
-        f"The predictions have no split, so all are test rows. If a model was fitted on any in {years.id}, it looks "
+        f"The predictions have no split, so all are test rows. If a model was fitted on any in {domains.id}, it looks "
         "better there than it is, and seems to decay.": "split" not in given,
     }
     return dict(_tasks(file, used)), [note for note, applies in notes.items() if applies]
@@ -128,7 +128,7 @@ def _checked(rows: pd.DataFrame, given: set[str]) -> pd.DataFrame:
 
 
 def _dated(rows: pd.DataFrame, given: set[str], horizon: float | None) -> pd.DataFrame:
-    """A `year` that differs from the prediction time's tells of shifted dates; a `label_year` further on, of bands."""
+    """A `year` other than the prediction time's means shifted dates. A `label_year` later than expected means bands."""
     recorded = rows.prediction_time.dt.year
     year = (rows.year if "year" in given else recorded).astype("int64")
     known = rows.label_time
@@ -136,8 +136,8 @@ def _dated(rows: pd.DataFrame, given: set[str], horizon: float | None) -> pd.Dat
         known = rows.prediction_time + pd.Timedelta(days=horizon).as_unit("us")
     expected = known.dt.year + year - recorded
     label_year = rows.label_year if "label_year" in given else expected
-    doubt = (label_year - expected).fillna(0).clip(lower=0)
-    return rows.assign(year=year, label_year=np.maximum(label_year, year), earliest=year - doubt)
+    band_width = (label_year - expected).fillna(0).clip(lower=0)
+    return rows.assign(year=year, label_year=np.maximum(label_year, year), earliest=year - band_width)
 
 
 def _tasks(file: Place, rows: pd.DataFrame) -> Iterator[tuple[str, Task]]:

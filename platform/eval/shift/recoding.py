@@ -43,8 +43,8 @@ class Coding(TableStep):
 def code_changes(usage: Usage, bins: TimeBins, min_patients: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each tested code's likeliest change, and the candidates for a recoding. P values allow for the search.
 
-    Rates are patients with the code over patients with any event. A patient who has a code in many months is not as
-    many witnesses, so each code's counts are divided by its design effect.
+    Rates are patients with the code over patients with any event. One patient's months with a code are not
+    independent, so each code's counts are divided by its design effect.
     """
     tested = np.flatnonzero(usage.patients >= min_patients)
     users = usage.users[tested].astype(np.float64)
@@ -52,12 +52,13 @@ def code_changes(usage: Usage, bins: TimeBins, min_patients: int) -> tuple[pd.Da
     upto = np.pad(users.cumsum(axis=1), ((0, 0), (1, 0)))  # (codes, bins + 1): users before each bin
     exposed = np.r_[0, usage.active.cumsum()]  # (bins + 1,): active patients before each bin
 
-    def fit(count: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    def log_likelihood(count: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+        """Of a Poisson count at its own rate, less the terms that cancel."""
         return np.asarray(xlogy(count, count / np.maximum(exposure, 1)))
 
     # (codes, bins): the evidence for one rate before each bin and another from it on
-    deviance = 2 * (fit(upto, exposed) + fit(upto[:, -1:] - upto, exposed[-1] - exposed))[:, :-1]
-    deviance = np.maximum(deviance - deviance[:, :1], 0)
+    two_rates = log_likelihood(upto, exposed) + log_likelihood(upto[:, -1:] - upto, exposed[-1] - exposed)
+    deviance = 2 * np.maximum(two_rates[:, :-1] - two_rates[:, :1], 0)  # a change at the first bin is no change
     when, code, searched = deviance.argmax(axis=1), np.arange(len(tested)), deviance.size
     best = deviance[code, when]
     before = upto[code, when] / np.maximum(exposed[when], 1)
@@ -67,7 +68,7 @@ def code_changes(usage: Usage, bins: TimeBins, min_patients: int) -> tuple[pd.Da
     )
     p = np.minimum(chdtrc(1, best) * searched, 1)
 
-    # Rare codes date their change loosely, so the month that most codes agree on claims all that it can.
+    # Rare codes date their change loosely, so take the month that suits most codes, date those to it, and repeat.
     recodings, reach = [], 1 if bins.domains.banded else NEARBY
     consistent = deviance >= best[:, None] - PLAUSIBLE
     free = np.isin(change, ["appeared", "vanished"]) & (p < ALPHA)
@@ -82,7 +83,7 @@ def code_changes(usage: Usage, bins: TimeBins, min_patients: int) -> tuple[pd.Da
         for side, kind in enumerate(("vanished", "appeared")):
             own = counts[members & (change == kind)]
             share = ABRUPT * exposures[side] / max(ABRUPT * exposures[side] + exposures[1 - side], 1)
-            # The binomial tail, for counts that need not be whole.
+            # The binomial tail, for counts that need not be whole, of so many users on that side of the change.
             sides.append(betainc(own[:, side] + 1e-9, own[:, 1 - side] + 1, share).min(initial=1))
         if (adjusted := max(sides) * searched) < 1:
             when[members] = at

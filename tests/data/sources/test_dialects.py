@@ -14,6 +14,7 @@ import pytest
 import exports
 import inline
 from ehrshift.data.cohort.calendar import Calendar
+from ehrshift.data.cohort.domains import Domains
 from ehrshift.data.settings import DataSettings, Notation
 from ehrshift.data.sources.files import lines
 from ehrshift.data.sources.files.reading import read_all
@@ -229,7 +230,7 @@ def test_predictions_in_a_workbook_and_from_r(tmp_path):
     (tmp_path / "p.csv").write_text(f"{','.join(header)}\n1e+05,{EVENING},TRUE,0.5\n7,{MORNING},FALSE,2.5e-01\n")
     years = inline.start({"data": {"path": tmp_path}, "years": {"id": 2018, "ood": 2019}}, tmp_path).study.years
     for name in ("p.xlsx", "p.csv"):
-        tasks, _ = read_predictions(Place.of(tmp_path / name), Notation(), years, None)
+        tasks, _ = read_predictions(Place.of(tmp_path / name), Notation(), Domains.of(years), None)
         found, logits = tasks["outcome"]
         assert found[["subject_id", "label"]].to_numpy().tolist() == [[7, False], [100_000, True]]
         assert logits["model"] == pytest.approx([-1.0986, 0], abs=1e-4)
