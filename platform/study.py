@@ -21,7 +21,7 @@ from .eval.thresholds import ReportSettings
 from .runtime.capacity import Resources
 from .runtime.store import Place
 from .train.axes import Values
-from .train.catalogue import DEFAULT_MODELS, ENCODERS, MODELS
+from .train.catalogue import DEFAULT_MODELS, ENCODERS, MODELS, Model
 from .tune.grids import EteSettings, Grids, PretrainingSettings
 
 MAX_VALUES, MAX_DEPTH = 100_000, 20  # of a YAML text, with each alias written out
@@ -82,10 +82,10 @@ class Study:
         return [Place.of(path) for path in paths if path]
 
     @property
-    def pretrained(self) -> list[str]:
-        """The architectures of which some model needs a pretrained encoder, be it made here or reused."""
+    def pretrained(self) -> list[Model]:
+        """The pretrained encoders that some model needs, be they made here or reused."""
         models = [MODELS[name] for name in self.models]
-        return list({m.encoder: None for m in models if m.encoder and (m.head or self.ete.start == "pretrained")})
+        return list({m.pretraining: None for m in models if m.encoder and (m.head or self.ete.start == "pretrained")})
 
     def sized(self, patients: int) -> "Study":
         """With every unset size chosen for this many training patients."""

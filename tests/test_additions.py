@@ -1,8 +1,7 @@
-"""Adds the files of `additions/` to a copy of the package, as docs/architecture.md says to, and runs a study."""
+"""Runs a study through the files of `additions/`, in a process of its own, since they add to the package's tables."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,29 +13,16 @@ import pytest
 pytestmark = pytest.mark.slow
 
 TESTS = Path(__file__).parent
-# The file with the table, the table's first line, and what is added to it.
-LINES = [
-    ("train/catalogue.py", "ENCODERS = {", '"mlp": Architecture("MLP", "perceptron:Perceptron"),'),
-    ("train/catalogue.py", "HEADS = {", '"centroid": Head("centroid", "centroid"),'),
-    ("data/tasks.py", "BUILT_IN = {", '"weekend": weekend.WEEKEND,'),
-    ("data/export.py", "READERS = (", "register.READER,"),
-]
-IMPORTS = {"data/tasks.py": "weekend", "data/export.py": "register"}
-MODELS = ["count_centroid", "count_centroid_oracle", "clmbr_mlp_centroid", "clmbr_mlp_lr", "ete_mlp", "count_gbm"]
+MODELS = [
+    "count_centroid", "count_centroid_oracle", "count_gbm", "clmbr_mlp_centroid", "clmbr_mlp_lr", "gap_mlp_lr",
+    "ete_mlp",
+]  # fmt: skip
 PROGRAM = """
+import additions.rows
 import json, sys, inline
 inline.run(json.loads(sys.argv[1]), "out")
 print(*sorted({"lightgbm", "ray", "torch"} & set(sys.modules)))
 """
-
-
-def extend(package):
-    shutil.copytree(TESTS.parent / "platform", package)
-    shutil.copytree(TESTS / "additions", package, dirs_exist_ok=True)
-    for name, table, line in LINES:
-        before, after = (package / name).read_text().split(f"\n{table}")
-        imported = f"from . import {IMPORTS[name]}\n" if name in IMPORTS else ""
-        (package / name).write_text(f"{before}\n{imported}{table}{line}{after}")
 
 
 def write_register(folder, rows=1500):
@@ -47,8 +33,7 @@ def write_register(folder, rows=1500):
     table.assign(stop=start + pd.Timedelta(days=2), code=start.day_name()).to_csv(folder / "register.csv", index=False)
 
 
-def test_an_encoder_a_head_a_task_and_a_reader_each_take_a_file_and_a_line(tmp_path):
-    extend(tmp_path / "ehrshift")
+def test_an_encoder_a_head_an_objective_a_task_and_a_reader_each_take_a_file_and_a_line(tmp_path):
     write_register(tmp_path / "export")
     study = {
         "data": {"path": "export"},
@@ -58,12 +43,17 @@ def test_an_encoder_a_head_a_task_and_a_reader_each_take_a_file_and_a_line(tmp_p
         "bootstrap": 20,
         "pretraining": {"epochs": 1},
         "ete": {"epochs": 1},
-        "grids": {"mlp": {"rate": 0.01}, "centroid": {"scale": [1, 2]}, "gbm": {"trees": 2}},
+        "grids": {
+            "mlp": {"rate": 0.01},
+            "centroid": {"scale": [1, 2]},
+            "gbm": {"trees": 2},
+            "gap": {"within": [30, 150]},
+        },
     }
 
     def libraries_loaded():
         command = [sys.executable, "-c", PROGRAM, json.dumps(study)]
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, TESTS)))}
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (TESTS.parent, TESTS)))}
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True).split()
 
     assert libraries_loaded() == ["lightgbm", "torch"]
@@ -71,7 +61,11 @@ def test_an_encoder_a_head_a_task_and_a_reader_each_take_a_file_and_a_line(tmp_p
     assert set(auroc.dropna().index) == set(MODELS)
     assert auroc["count_centroid"] > 0.9
     assert (tmp_path / "out/models/weekend/clmbr_mlp_centroid/head.safetensors").exists()
+    trials = pd.read_csv(tmp_path / "out/trials.csv").query("model == 'gap_mlp'")
+    assert [json.loads(point)["within"] for point in trials.settings] == [30, 150]
+    assert trials.base_rate_loss.nunique() == 2, "the setting reaches the objective"
     report = (tmp_path / "out/report.html").read_text()
     assert "CLMBR-MLP + centroid" in report
+    assert "Gap-MLP + LR" in report
     assert "Weekend discharge</strong>: discharge on a Saturday or Sunday" in report
     assert libraries_loaded() == [], "a cached run needs none of them"

@@ -1,7 +1,5 @@
 """Random timelines over a small hierarchy. Like the code that they test, they need only numpy and torch."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -29,10 +27,10 @@ HIERARCHY = Hierarchy(
 )
 
 
-def network(architecture, **changes):
-    return replace(
-        Network(architecture, 12, 0.02, 0.0, 0.01, 0.0, layers=2, heads=2, head_width=8, feed_forward=16), **changes
-    )
+def network(architecture, objective="clmbr", width=12, rate=0.02, dropout=0.0, code_dropout=0.0, **own):
+    if architecture == "transformer":
+        own = {"layers": 2, "heads": 2, "head_width": 8, "feed_forward": 16} | own
+    return Network(objective, architecture, width, rate, dropout, 0.01, code_dropout, own)
 
 
 def timelines(lengths, seed=0):

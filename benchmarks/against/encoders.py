@@ -11,15 +11,15 @@ import torch
 
 from ehrshift.train import loop
 from ehrshift.train.batches import Sequences
-from ehrshift.train.encoders.encoder import NextDay
 from ehrshift.train.schedule import Network, Schedule
 
 from . import Result, stock, timed
 from .timelines import NODES, hierarchy, timelines
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-GRU = Network("gru", 800, 1e-3, 0.1, 0.1, 0.2)
-TRANSFORMER = Network("transformer", 800, 1e-4, 0.2, 0.01, 0.2, layers=6)
+GRU = Network("clmbr", "gru", 800, 1e-3, 0.1, 0.1, 0.2)
+SIZES = {"layers": 6, "heads": 8, "head_width": 64, "feed_forward": 2048}
+TRANSFORMER = Network("clmbr", "transformer", 800, 1e-4, 0.2, 0.01, 0.2, SIZES)
 PAPER = 23_220  # patients that the paper's pretraining learns from; a quarter as many are held out
 TUNED = {"the same in bfloat16, with fused AdamW": True} if DEVICE == "cuda" else {}
 Size = tuple[int, int]  # patients and epochs
@@ -30,11 +30,11 @@ def compare(work: str, peers: Mapping[str, bool], networks: Sequence[Network], s
     (patients, epochs), nodes = size, hierarchy()
     data, few = (timelines(patients, 1), timelines(patients // 4, 2)), (timelines(20, 3), timelines(5, 4))
     # The baseline is handed its base rates and first weights. ehrshift's time includes finding them.
-    start = loop.create(NextDay, networks[0], NODES, 0).to(DEVICE)
-    loop.steps_for(start, nodes).prepare(loop.in_order(data[0], nodes))
+    start = loop.create(networks[0], NODES, 0).to(DEVICE)
+    loop.gradients_for(start, nodes).prepare(loop.in_order(data[0], nodes))
 
     def ours(network: Network, data: tuple[Sequences, Sequences], epochs: int) -> float:
-        model, schedule = loop.create(NextDay, network, NODES, 0), Schedule(epochs, epochs)
+        model, schedule = loop.create(network, NODES, 0), Schedule(epochs, epochs)
         return float(loop.fit(model, *data, nodes, network, schedule, 0, loop.Team(device=DEVICE)).curve[:, 1].min())
 
     def theirs(network: Network, trainer: stock.Trainer, epochs: int, tuned: bool) -> float:

@@ -15,9 +15,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ehrshift.eval.scoring import bootstrap as ours
 from ehrshift.train.catalogue import HEADS
-from ehrshift.train.heads.fitting import search
-from ehrshift.train.heads.logistic import log_loss
+from ehrshift.train.heads.fitting import log_loss
 from ehrshift.tune.grids import points
+from ehrshift.tune.trials import search
 
 from . import Result, environment, timed
 

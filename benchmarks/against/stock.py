@@ -8,8 +8,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.data import DataLoader, Dataset
 
 from ehrshift.train.batches import Hierarchy, Noise, Sequences, build, plan, spans
-from ehrshift.train.encoders.encoder import Learner
 from ehrshift.train.loop import INFERENCE_DAYS
+from ehrshift.train.objectives.learner import Learner
 from ehrshift.train.schedule import Network, Schedule
 
 LOADERS = 8  # processes that build batches for a GPU, so that it never waits for them
@@ -94,18 +94,14 @@ class Trainer:
             {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
         ]
         optimiser, losses = torch.optim.AdamW(groups, fused=tuned or None), []
-        warm_up = min(schedule.warm_up, schedule.epochs / 2)
         precision = torch.autocast(self.device, torch.bfloat16, enabled=tuned)
         for epoch in range(schedule.epochs):
             noise = Noise(0, epoch, network.code_dropout, schedule.day_dropout)
             training.sampler[:] = [(chosen, noise) for chosen in plan(self.train, schedule.batch_days, noise)]
             model.train()
             for step, batch in enumerate(training):
-                now = epoch + (step + 0.5) / len(training)
                 for group in optimiser.param_groups:
-                    group["lr"] = network.rate * min(
-                        now / warm_up, (schedule.epochs - now) / (schedule.epochs - warm_up)
-                    )
+                    group["lr"] = network.rate * schedule.rate_share(epoch + (step + 0.5) / len(training))
                 optimiser.zero_grad()
                 with precision:
                     mean = loss(model, network, batch)

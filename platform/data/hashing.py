@@ -8,7 +8,7 @@ import numpy as np
 
 def uniform(purpose: str, *keys: int | np.ndarray) -> np.ndarray:
     """A number in [0, 1) for each combination of integer keys. Purposes are independent of one another."""
-    return np.asarray((hashed(purpose, *keys) >> np.uint64(11)) * 2.0**-53)
+    return np.asarray(fraction(hashed(purpose, *keys)))
 
 
 def hashed(purpose: str, *keys: int | np.ndarray) -> np.ndarray:
@@ -16,6 +16,11 @@ def hashed(purpose: str, *keys: int | np.ndarray) -> np.ndarray:
     for key in keys:
         state = mix(state ^ np.asarray(key).astype(np.int64).view(np.uint64))
     return state
+
+
+def fraction(state: Any) -> Any:
+    """A hash's top 53 bits, as a number in [0, 1)."""
+    return (state >> np.uint64(11)) * 2.0**-53
 
 
 def mix(state: Any) -> Any:

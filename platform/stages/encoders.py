@@ -1,50 +1,52 @@
-"""The encoders stage: pretraining over each architecture's grid."""
+"""The encoders stage: pretraining over each encoder's grid."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from ..data.cohort.domains import Domain
 from ..data.cohort.years import Span
 from ..data.hashing import uniform
 from ..errors import InputError
-from ..runtime.steps import Job
+from ..runtime.steps import Job, Sharded
 from ..runtime.store import Artifact, Place
 from ..study import Study
-from ..train import saved_model
-from ..train.catalogue import MODELS
-from ..train.schedule import Network, Schedule
+from ..train.catalogue import MODELS, OBJECTIVES, Model
+from ..train.saved_model import SavedFacts, open_model
 from ..train.training import Training, TrainingFacts
 from ..tune import grids
-from ..tune.grids import TrainingSettings
+from .cohort import Rows
 from .events import Source
 from .features import Features, adopt, shareable_encoder
 from .run import Run
 from .searches import Search, search_all
 
-MIN_PATIENTS = 100
-HELD_OUT = 0.2
+MIN_PRETRAINING_PATIENTS = 100
+HELD_OUT = 0.2  # of those patients, for validation
 
 
 @dataclass(frozen=True)
-class Encoder:
-    network: Artifact
+class Pretrained:
+    network: Artifact[Any]  # a trial, or a saved model
     features: Features  # the export in this encoder's vocabulary
     search: Search | None  # None for one that another study pretrained
 
 
-def open_reused(study: Study) -> dict[str, Artifact]:
+def open_reused(study: Study) -> dict[Model, Artifact[SavedFacts]]:
     """The saved encoders that a study names, unless one has seen what the study tests on."""
     models = {}
     for architecture, path in study.pretraining.reuse.items():
         setting = f"pretraining.reuse.{architecture}"
-        models[architecture] = saved_model.open_model(Place.of(path), setting)
-        facts = models[architecture].facts
-        if not MODELS[facts["model"]].head or MODELS[facts["model"]].encoder != architecture:
-            raise InputError(f"{setting}: {path} is {facts['model']}. Name a clmbr_{architecture} model.")
+        saved = open_model(Place.of(path), setting)
+        facts, model = saved.facts, MODELS[saved.facts["model"]]
+        if not model.pretrained or model.encoder != architecture:
+            example = Model(encoder=architecture).pretraining
+            raise InputError(f"{setting}: {path} is {model.name}. Name a {example.name} model.")
         # A saved model holds no patient id. It learnt from the training split of its seed, which is a hash.
-        if facts["seed"] != study.seed:
+        if facts["seed"] != study.seeds.split:
             raise InputError(
                 f"{setting}: the encoder was pretrained under seed {facts['seed']}, so it has seen this study's test "
                 f"patients if it comes from the same records. Set seed: {facts['seed']}."
@@ -59,92 +61,73 @@ def open_reused(study: Study) -> dict[str, Artifact]:
                 raise InputError(
                     f"{setting}: the encoder was pretrained with data.{key}: {facts['data'][key]}. Set the same."
                 )
+        models[model.pretraining] = saved
     return models
 
 
-def training(
-    run: Run, timelines: Artifact, train: pd.DataFrame, validation: pd.DataFrame, **settings: Any
-) -> Job[TrainingFacts]:
-    """A neural trial under its key. `settings` are the `network`, the `schedule` and perhaps the `start`."""
-    inputs = {"timelines": timelines, "train": train, "validation": validation, "start": None, **settings}
-    inputs |= {"context": run.study.features.context, "seed": run.study.seed}
-    return run.job(Training(**inputs))
-
-
-def grid_trials(
+def training_jobs(
     run: Run,
-    architecture: str,
+    model: Model,
     grid: Any,
-    timelines: Artifact,
+    timelines: Artifact[Sharded],
     points: tuple[pd.DataFrame, pd.DataFrame],
-    settings: TrainingSettings,
     start: Artifact | None = None,
 ) -> list[Job[TrainingFacts]]:
-    assert settings.epochs is not None
-    assert settings.batch_days is not None
-    schedule = Schedule(settings.epochs, settings.patience, settings.batch_days, settings.day_dropout)
-    return [
-        training(run, timelines, *points, network=Network(architecture, **point), schedule=schedule, start=start)
-        for point in grids.points(grid)
-    ]
+    """One for each point of the grid. `points` are the training and the validation points."""
+    study, networks = run.study, map(model.network, grids.points(grid))
+    schedule = (study.pretraining if model.pretrained else study.ete).schedule
+    context, seed = study.features.context, study.seeds.training
+    return [run.job(Training(timelines, *points, network, schedule, context, seed, start)) for network in networks]
 
 
-def smaller(run: Run, trial: Training, share: float) -> Job[TrainingFacts]:
-    """The same pretraining on a share of its patients. A smaller share is part of every larger one."""
-    kept = trial.train[uniform("size", run.study.seed, trial.train.subject_id) < share]
-    return training(run, trial.timelines, kept, trial.validation, network=trial.network, schedule=trial.schedule)
-
-
-def untrained(run: Run, trial: Training) -> Job[TrainingFacts]:
-    schedule = replace(trial.schedule, epochs=0)
-    return training(run, trial.timelines, trial.train, trial.validation, network=trial.network, schedule=schedule)
-
-
-def build_encoders(run: Run, source: Source, features: Features, reused: Mapping[str, Artifact]) -> dict[str, Encoder]:
-    """By architecture. One is absent where no model needs it, or the data cannot carry it."""
+def build_encoders(
+    run: Run, source: Source, rows: Rows, features: Features, reused: Mapping[Model, Artifact[SavedFacts]]
+) -> dict[Model, Pretrained]:
+    """One is absent where no model needs it, or the data cannot carry it."""
     wanted = run.study.pretrained
-    searches = _pretrain(run, features, [name for name in wanted if name not in reused])
-    encoders = {name: Encoder(search.winner, features, search) for name, search in searches.items()}
-    for name, model in reused.items():
-        if name in wanted:
-            run.note(f"The {name} encoder is an earlier study's, pretrained in {model.facts['years']['id']}.")
-            setting = f"pretraining.reuse.{name}"
-            network = shareable_encoder(run, source, model, features.ranges, setting)
-            encoders[name] = Encoder(network, adopt(run, source, network, setting), None)
+    searches = _pretrain(run, rows.fold.domain, features, [model for model in wanted if model not in reused])
+    encoders = {search.model: Pretrained(search.winner, features, search) for search in searches}
+    for model, saved in reused.items():
+        if model in wanted:
+            run.note(f"The {model.encoder} encoder is an earlier study's, pretrained in {saved.facts['years']['id']}.")
+            setting = f"pretraining.reuse.{model.encoder}"
+            network = shareable_encoder(run, source, saved, features.ranges, setting)
+            encoders[model] = Pretrained(network, adopt(run, source, network, setting), None)
     return encoders
 
 
-def _pretrain(run: Run, features: Features, architectures: list[str]) -> dict[str, Search]:
+def _pretrain(run: Run, domain: Domain, features: Features, models: list[Model]) -> list[Search]:
     study = run.study
     if features.vocabulary is None or features.timelines is None:
-        return {}
+        return []
     if not features.timelines.facts["nodes"]:
         least = max(study.features.min_patients, study.report.min_cell)
         run.note(f"The neural models are skipped: no code is shared by {least} training patients.")
-        return {}
+        return []
     patients = (features.vocabulary / "pretrainable.parquet").read_frame()
-    if architectures and len(patients) < MIN_PATIENTS:
+    if models and len(patients) < MIN_PRETRAINING_PATIENTS:
+        titles = " and ".join(dict.fromkeys(OBJECTIVES[str(model.objective)].title for model in models))
         run.note(
-            f"The CLMBR models are skipped: pretraining needs {MIN_PATIENTS} training patients with two or more days "
-            f"after birth by the end of {study.years.id}, and the data has fewer."
+            f"The {titles} models are skipped: pretraining needs {MIN_PRETRAINING_PATIENTS} training patients with "
+            f"two or more days after birth by the end of {domain}, and the data has fewer."
         )
-        return {}
+        return []
     points = patients.rename(columns={"end": "prediction_time", "start": "first_target"})
-    held_out = uniform("pretraining", study.seed, points.subject_id) < HELD_OUT
+    held_out = uniform("pretraining", study.seeds.training, points.subject_id) < HELD_OUT
+    split = points[~held_out], points[held_out]
 
-    searches = {}
-    for architecture in architectures:
-        grid, split = study.grids[architecture], (points[~held_out], points[held_out])
-        trials = grid_trials(run, architecture, grid, features.timelines, split, study.pretraining)
-        searches[architecture] = Search(f"clmbr_{architecture}", "", "pretraining", str(study.years.id), grid, trials)
-    for workers in sorted({study.resources.workers_of(name) for name in searches}):
-        names = [name for name in searches if study.resources.workers_of(name) == workers]
-        title = f"pretraining ({', '.join(names)})" + (f" on {workers} workers" if workers > 1 else "")
-        search_all(run, title, [searches[name] for name in names], workers)
-    for name, search in searches.items():
+    searches, by_workers = [], defaultdict(list)
+    for model in models:
+        grid = study.grids.of(model)
+        searches.append(Search(model, "", domain, grid, training_jobs(run, model, grid, features.timelines, split)))
+        by_workers[study.resources.workers_of(str(model.encoder))].append(searches[-1])
+    for workers, together in sorted(by_workers.items()):
+        names = ", ".join(str(search.model.encoder) for search in together)
+        search_all(run, f"pretraining ({names})" + (f" on {workers} workers" if workers > 1 else ""), together, workers)
+    for search in searches:
         facts = search.winner.facts
         run.terminal.say(
-            f"  {name} ({grids.varied(search.grid, search.settings)}): validation loss "
+            f"  {search.model.encoder} ({grids.varied(search.grid, search.settings)}): validation loss "
             f"{facts['validation_loss']:.4f} a term, against {facts['base_rate_loss']:.4f} for base rates"
         )
     return searches

@@ -48,7 +48,7 @@ def _stages(run: Run) -> Iterator[None]:
     features = build_features(run, source, rows)
     yield
     check_years(rows)
-    encoders = build_encoders(run, source, features, reused)
+    encoders = build_encoders(run, source, rows, features, reused)
     yield
     predictions = predict(run, source, rows, features, encoders)
     probed = probe(run, rows, encoders, predictions.fits)
@@ -135,10 +135,12 @@ def planned_stages(timings: pd.DataFrame, until: str) -> pd.DataFrame:
 def planned_trials(run: Run) -> pd.DataFrame:
     """The grid points of each model. Tasks and years that turn out to have too few rows are skipped later."""
     study = run.study
-    planned = [(f"clmbr_{name}", name, 1) for name in study.pretrained if name not in study.pretraining.reuse]
+    planned = [(model, 1) for model in study.pretrained if model.encoder not in study.pretraining.reuse]
     for name in study.models:
         model = MODELS[name]
         years = sum(len(group.each()) for group in study.years.ood) if model.oracle_of else 1
-        planned.append((name, model.head or model.encoder or "", len(study.tasks) * years))
-    rows = [(name, size := len(grids.points(study.grids[part])), fits, size * fits) for name, part, fits in planned]
+        planned.append((model, len(study.tasks) * years))
+    rows = [
+        (model.name, size := len(grids.points(study.grids.of(model))), fits, size * fits) for model, fits in planned
+    ]
     return pd.DataFrame(rows, columns=["model", "grid", "fits", "trials"])

@@ -16,6 +16,7 @@ from ..eval.shift.repairs import Refit, Repairs
 from ..eval.tables import Listed
 from ..runtime.store import Artifact
 from ..train.catalogue import MODELS
+from ..train.training import network_of
 from ..tune.trials import HeadSearch
 from . import probes
 from .cohort import Rows
@@ -90,6 +91,6 @@ def _track(run: Run, rows: Rows, fits: Fits, metrics: pd.DataFrame, key: str) ->
                     points.append((f"{row.metric}{suffix}/by_year", value, domain.year))
         tags = {"model": model, "task": task, "stage": "final"}
         settings = fit.searches[0].settings if len(fit.searches) == 1 else {}
-        if fit.network and not fit.network.facts["end_to_end"]:
-            settings |= {f"encoder.{name}": value for name, value in fit.network.facts["network"].items()}
+        if fit.network and MODELS[model].pretrained:
+            settings |= {f"encoder.{name}": value for name, value in network_of(fit.network.facts).settings.items()}
         run.tracker.child(f"{model}/{task}/{key}", f"{model} {task}", tags, settings, points)

@@ -18,7 +18,7 @@ Parts = Annotated[int, Field(ge=1, le=256)]
 
 @dataclass(frozen=True)
 class NetworkGrid:
-    """The settings that every encoder has. These, and a subclass's, are fields of `Network`."""
+    """The settings that every encoder has. Those that a subclass adds go to its encoder's class, as keywords."""
 
     width: Values[Width] | None = None
     rate: Values[Positive] = (1e-2, 3e-3)

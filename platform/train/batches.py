@@ -5,16 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ..data.hashing import hashed, mix, uniform
+from ..data.hashing import fraction, hashed, mix, uniform
 from ..runtime.compiled import compiled
 
 TIME_FEATURES = 5
-_mix = compiled(mix)
+_mix, _fraction = compiled(mix), compiled(fraction)
 
 
 @dataclass(frozen=True)
 class Lists:
-    """A list of integers for each of some things: thing i has `values[starts[i] : starts[i + 1]]`."""
+    """A ragged array of integers: list i is `values[starts[i] : starts[i + 1]]`."""
 
     starts: np.ndarray  # int64
     values: np.ndarray  # int32
@@ -106,6 +106,11 @@ def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.asarray(np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum()))
 
 
+def positions(lengths: np.ndarray) -> np.ndarray:
+    """Each day's place in its sequence, for sequences laid end to end."""
+    return spans(np.zeros_like(lengths), lengths)
+
+
 def offsets(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], sizes.cumsum()]).astype(np.int64)
 
@@ -143,6 +148,7 @@ def build(sequences: Sequences, chosen: np.ndarray, hierarchy: Hierarchy, noise:
         if s.label is not None:
             kept[row_days] = True
     lengths = np.bincount(owner[kept], minlength=len(chosen))
+    # Dropout has changed the lengths, so the kept days are laid out again, the longest sequence first.
     order = np.flatnonzero(kept)[np.argsort(-lengths[owner[kept]], kind="stable")]
     moved = np.zeros(len(day), np.int64)
     moved[order] = np.arange(len(order))
@@ -157,8 +163,10 @@ def build(sequences: Sequences, chosen: np.ndarray, hierarchy: Hierarchy, noise:
 
     targets = None
     if s.first_target is not None:
-        targets = np.flatnonzero(~first & (s.date[day] >= s.first_target[s.rows.values[s.rows.starts[sequence]]]))
-    time, labels = _time_features(s.date[day], s.age[day], first), None if s.label is None else s.label[rows]
+        first_row = s.rows.values[s.rows.starts[sequence]]
+        targets = np.flatnonzero(~first & (s.date[day] >= s.first_target[first_row]))
+    labels = None if s.label is None else s.label[rows]
+    time = _time_features(s.date[day], s.age[day], first)
     return Batch(hierarchy, -np.sort(-lengths), tokens, inputs, time, rows, moved[row_days], labels, targets)
 
 
@@ -178,11 +186,11 @@ def _copy(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarra
 
 @compiled
 def _drop(starts: np.ndarray, tokens: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
-    """Token 0, which brings no node, in place of a share of the tokens. A draw's last key is the place in its day."""
+    """Token 0, which brings no node, replaces a share of the tokens. Each draws from its day's key and its place."""
     kept = np.empty_like(tokens)
     for day in range(len(keys)):
         for place in range(starts[day + 1] - starts[day]):
-            draw = (_mix(keys[day] ^ np.uint64(place)) >> np.uint64(11)) * 2.0**-53
+            draw = _fraction(_mix(keys[day] ^ np.uint64(place)))
             kept[starts[day] + place] = tokens[starts[day] + place] * (draw >= share)
     return kept
 
@@ -198,18 +206,7 @@ def _union(bags: Lists, table: Lists, width: int, always: np.ndarray | None = No
     always = np.empty(0, np.int32) if always is None else always
     most = int((table.starts[bags.values + 1] - table.starts[bags.values]).sum()) + len(bags) * len(always)
     starts, values, member = np.zeros(len(bags) + 1, np.int64), np.empty(most, np.int32), np.zeros(most, bool)
-    _fill(
-        bags.starts,
-        bags.values,
-        table.starts,
-        table.values,
-        always,
-        marked,
-        np.full((2, width), -1),
-        starts,
-        values,
-        member,
-    )
+    _fill(bags.starts, bags.values, table.starts, table.values, always, marked, width, starts, values, member)
     return Lists(starts, values[: starts[-1]]), member[: starts[-1]]
 
 
@@ -221,12 +218,12 @@ def _fill(
     table: np.ndarray,
     always: np.ndarray,
     marked: bool,
-    stamps: np.ndarray,
+    width: int,
     starts: np.ndarray,
     values: np.ndarray,
     member: np.ndarray,
 ) -> None:
-    listed, held = stamps[0], stamps[1]  # the last bag that listed, and that held, each value
+    listed, held = np.full(width, -1), np.full(width, -1)  # the last bag that listed, and that held, each value
     size = 0
     for bag in range(len(bag_starts) - 1):
         for value in always:

@@ -4,17 +4,31 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .batches import TIME_FEATURES, Batch
-from .encoders.encoder import Learner
+from .objectives.learner import Learner
 
 
-class Steps:
+class Gradients:
     """In float32, on any device and for any encoder."""
 
-    def __init__(self, model: Learner) -> None:
-        self.model = model
+    def __init__(self, model: Learner, parameters: list[nn.Parameter] | None = None) -> None:
+        """`parameters` are the model's, in the order in which their gradients are to lie in `flat`."""
+        self.model, self.parameters = model, parameters or list(model.parameters())
+        sizes = [parameter.numel() for parameter in self.parameters]
+        self.flat = model.bias.new_zeros(sum(sizes))
+        self.parts = [part.view_as(p) for part, p in zip(self.flat.split(sizes), self.parameters, strict=True)]
+
+    def joined(self) -> Tensor:
+        """All gradients as one tensor, of which each weight's gradient is then a view."""
+        for parameter, part in zip(self.parameters, self.parts, strict=True):
+            if parameter.grad is None:
+                part.zero_()
+            elif parameter.grad is not part:
+                part.copy_(parameter.grad)
+            parameter.grad = part
+        return self.flat
 
     def answers(self, batch: Batch) -> Tensor:
         """How often each bias's question is answered no and yes: (biases, 2)."""

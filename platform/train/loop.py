@@ -14,14 +14,16 @@ from torch import Tensor
 
 from ..data.hashing import uniform
 from .batches import Batch, Hierarchy, Noise, Sequences, build, plan, share
-from .encoders.encoder import Learner
-from .gradients import Steps
+from .catalogue import OBJECTIVES
+from .encoders.encoder import Encoder
+from .gradients import Gradients
+from .objectives.learner import Learner
 from .schedule import Network, Schedule
 
 State = dict[str, np.ndarray]
 INFERENCE_DAYS = 8000
 INFERENCE_CELLS = 1 << 29  # days × nodes
-CELL_BYTES = 10  # that a GPU holds for each
+CELL_BYTES = 10  # of GPU memory, for each day and node of a batch
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,11 @@ class Fitted:
         return not np.isfinite(self.curve).all()
 
 
-def create(kind: Callable[[Network, int], Learner], network: Network, nodes: int, seed: int) -> Learner:
+def create(network: Network, nodes: int, seed: int) -> Learner:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return kind(network, nodes)
+        model: Learner = OBJECTIVES[network.objective].code(Encoder(network, nodes), **network.of_objective)
+    return model
 
 
 def in_order(
@@ -64,18 +67,18 @@ def in_order(
     return (build(sequences, chosen, hierarchy) for chosen in plan(sequences, days)[rank::workers])
 
 
-def steps_for(model: Learner, hierarchy: Hierarchy, days: int = INFERENCE_DAYS, memory: float = 1) -> Steps:
-    """The fastest that the model's device and its encoder allow, for batches of up to `days` in a share of `memory`."""
-    # Triton builds a small C module on first use.
-    if model.bias.is_cuda and torch.version.cuda and find_spec("triton") and (which("gcc") or which("clang")):
+def gradients_for(model: Learner, hierarchy: Hierarchy, days: int = INFERENCE_DAYS, memory: float = 1) -> Gradients:
+    """The fastest that the device, encoder and objective allow, for batches of up to `days` in a share of `memory`."""
+    compiler = which("gcc") or which("clang")  # Triton builds a small C module on first use
+    if model.bias.is_cuda and model.packs and torch.version.cuda and compiler and find_spec("triton"):
         gpu: Any = torch.cuda.get_device_properties(model.bias.device)
         packs = getattr(model.encoder.core, "packs", None)
         fits = CELL_BYTES * days * len(hierarchy.children) < memory * gpu.total_memory / 2
         if gpu.major >= 8 and fits and packs and packs(gpu.multi_processor_count, gpu.shared_memory_per_block_optin):
-            from .kernels.gpu.gpu_gradients import GpuSteps
+            from .kernels.gpu.gpu_gradients import GpuGradients
 
-            return GpuSteps(model, hierarchy)
-    return Steps(model)
+            return GpuGradients(model, hierarchy)
+    return Gradients(model)
 
 
 def fit(
@@ -92,9 +95,11 @@ def fit(
 ) -> Fitted:
     """`after_epoch` gets the curve, and may ask for the state from which `resume` continues as if unbroken."""
     longest = max(train.length.max(initial=0), validation.length.max(initial=0))
-    steps = steps_for(model.to(team.device), hierarchy, schedule.batch_days // team.size + int(longest), team.memory)
-    steps.prepare(in_order(train, hierarchy, memory=team.memory))
-    base_rate_loss = steps.bias_loss(in_order(validation, hierarchy, memory=team.memory))
+    gradients = gradients_for(
+        model.to(team.device), hierarchy, schedule.batch_days // team.size + int(longest), team.memory
+    )
+    gradients.prepare(in_order(train, hierarchy, memory=team.memory))
+    base_rate_loss = gradients.bias_loss(in_order(validation, hierarchy, memory=team.memory))
     parameters = list(model.parameters())
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": network.decay},
@@ -108,7 +113,6 @@ def fit(
         moments = {i: _tensors(part) for i in range(len(parameters)) if (part := _part(resume, f"moments{i}"))}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
 
-    warm_up = min(schedule.warm_up, schedule.epochs / 2)
     while not _finished(curve, schedule):
         epoch = len(curve)
         noise = Noise(seed, epoch, network.code_dropout, schedule.day_dropout)
@@ -117,19 +121,16 @@ def fit(
         with torch.random.fork_rng(devices=[team.device] if team.device != "cpu" else []):
             torch.manual_seed(int(uniform("dropout", seed, epoch, team.rank)[0] * 2**53))
             for step, chosen in enumerate(batches):
-                now = epoch + (step + 0.5) / len(batches)
                 for group in optimiser.param_groups:
-                    group["lr"] = network.rate * min(
-                        now / warm_up, (schedule.epochs - now) / (schedule.epochs - warm_up)
-                    )
+                    group["lr"] = network.rate * schedule.rate_share(epoch + (step + 0.5) / len(batches))
                 mine = share(train, chosen, team.rank, team.size)
-                seen += _step(steps, optimiser, build(train, mine, hierarchy, noise) if len(mine) else None, team)
+                seen += _step(gradients, optimiser, build(train, mine, hierarchy, noise) if len(mine) else None, team)
 
         model.eval()
         held_out = torch.zeros_like(seen)
         for batch in in_order(validation, hierarchy, team.rank, team.size, team.memory):
             if batch.asks:
-                held_out += steps.sums(batch)
+                held_out += gradients.sums(batch)
         losses = [float(total / terms) for total, terms in (seen, team.add_up(held_out))]
         if losses[1] < curve[:, 1].min(initial=math.inf):
             best = _snapshot(model)
@@ -138,17 +139,13 @@ def fit(
     return Fitted(_copy(best), curve, base_rate_loss)
 
 
-def _step(steps: Steps, optimiser: torch.optim.Optimizer, batch: Batch | None, team: Team) -> Tensor:
+def _step(gradients: Gradients, optimiser: torch.optim.Optimizer, batch: Batch | None, team: Team) -> Tensor:
     """One update on the mean loss of all workers' terms. Returns their summed loss and their number."""
     optimiser.zero_grad()
-    own = steps.sums(batch) if batch and batch.asks else torch.zeros(2, dtype=torch.float64, device=team.device)
+    own = gradients.sums(batch) if batch and batch.asks else torch.zeros(2, dtype=torch.float64, device=team.device)
     sums = team.add_up(own.clone()) if team.size > 1 else own
     if team.size > 1 and sums[1]:
-        parameters = list(steps.model.parameters())
-        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
-        parts = team.add_up(flat.mul_(own[1] / sums[1])).split([p.numel() for p in parameters])
-        for parameter, part in zip(parameters, parts, strict=True):
-            parameter.grad = part.view_as(parameter)
+        team.add_up(gradients.joined().mul_(own[1] / sums[1]))
     optimiser.step()  # which passes over weights that have no gradient
     return sums
 

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ..data.sources.sharding import points_by_shard
-from ..runtime.steps import PointStep
+from ..runtime.steps import PointStep, Sharded
 from ..runtime.store import Artifact
-from .training import apply
+from .training import NetworkFacts, apply
 
 
-def write(model: Artifact, timelines: Artifact, shard: int, wanted: Mapping[Artifact, pd.DataFrame]) -> None:
+def write(
+    model: Artifact[NetworkFacts], timelines: Artifact[Sharded], shard: int, wanted: Mapping[Artifact, pd.DataFrame]
+) -> None:
     for out, values in zip(wanted, apply(model, timelines, list(wanted.values())), strict=True):
         out.shard(shard, "safetensors").write_arrays({"outputs": values})
 
@@ -21,8 +23,8 @@ def write(model: Artifact, timelines: Artifact, shard: int, wanted: Mapping[Arti
 class Apply(PointStep):
     kind, version = "outputs", 1
 
-    network: Artifact
-    timelines: Artifact
+    network: Artifact[NetworkFacts]
+    timelines: Artifact[Sharded]
     points: pd.DataFrame
 
     @property
@@ -34,7 +36,7 @@ class Apply(PointStep):
 class Outputs:
     """Heads read these as they read `Counts`. Masks and results follow the order of `points`."""
 
-    artifact: Artifact
+    artifact: Artifact[Sharded]
     points: pd.DataFrame
 
     def fit(self, mask: np.ndarray, min_rows: int) -> pd.Index:

@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from ..data.features.tokens import MICROS_A_DAY, last_of, locate, micros, within
 from ..data.sources.sharding import points_by_shard
+from ..runtime.steps import Sharded
 from ..runtime.store import Artifact
 from .batches import Hierarchy, Lists, Sequences, offsets
 
 
-def read_hierarchy(timelines: Artifact) -> Hierarchy:
+def read_hierarchy(timelines: Artifact[Sharded]) -> Hierarchy:
     def lists(column: pa.ChunkedArray) -> Lists:
         array = column.combine_chunks()
         return Lists(array.offsets.to_numpy().copy(), array.values.to_numpy().copy())
@@ -23,7 +24,7 @@ def read_hierarchy(timelines: Artifact) -> Hierarchy:
     return Hierarchy(lists(tokens["nodes"]), lists(nodes["children"]), roots)
 
 
-def read_sequences(timelines: Artifact, points: pd.DataFrame, context: int) -> Sequences:
+def read_sequences(timelines: Artifact[Sharded], points: pd.DataFrame, context: int) -> Sequences:
     """`points` has `subject_id` and `prediction_time`, and either `label` or, for pretraining, `first_target`.
 
     Tokens and days go to nameless scratch files a shard at a time, so they need not fit in memory.

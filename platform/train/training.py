@@ -1,8 +1,8 @@
 """Neural models in the store: training one into an artifact, and running a stored one over timelines."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
@@ -10,8 +10,9 @@ import pandas as pd
 
 from ..data.features.counts import POINT
 from ..runtime import devices
-from ..runtime.steps import Step, Work
+from ..runtime.steps import Sharded, Step, Work
 from ..runtime.store import Artifact
+from .catalogue import Model
 from .schedule import Network, Schedule
 from .sequences import read_hierarchy, read_sequences
 
@@ -21,8 +22,8 @@ CHECKPOINT_SHARE = 0.02  # of the time at most: on a GPU, writing one can take a
 class NetworkFacts(TypedDict):
     """What it takes to run a stored network."""
 
-    network: dict[str, Any]
-    end_to_end: bool
+    objective: str
+    network: dict[str, Any]  # `Network.settings`
     context: int
 
 
@@ -37,11 +38,11 @@ class TrainingFacts(NetworkFacts):
 
 @dataclass(frozen=True)
 class Training(Step[TrainingFacts]):
-    """One neural trial. With `label` among the points' columns it is end to end; otherwise it pretrains."""
+    """One neural trial. Its points are as `read_sequences` takes them."""
 
-    kind, version = "network", 3
+    kind, version = "network", 4
 
-    timelines: Artifact
+    timelines: Artifact[Sharded]
     train: pd.DataFrame
     validation: pd.DataFrame
     network: Network
@@ -51,25 +52,22 @@ class Training(Step[TrainingFacts]):
     start: Artifact | None = None  # the network whose encoder it begins with
 
     def make(self, out: Artifact, work: Work) -> TrainingFacts:
-        rank, workers, device = work.rank, work.workers, work.device
         # Imported here because a run that finds everything in the store should not wait for torch.
         from . import loop
-        from .encoders import encoder
 
-        team = loop.Team(rank, workers, device) if device else loop.Team(rank, workers, *devices.given())
+        device, memory = (work.device, 1.0) if work.device else devices.given()
+        team = loop.Team(work.rank, work.workers, device, memory)
         hierarchy, checkpoint = read_hierarchy(self.timelines), out / "checkpoint.safetensors"
-        kind = encoder.Outcome if "label" in self.train else encoder.NextDay
-
-        due = 0.0
+        due = 0.0  # when the next checkpoint may be written
 
         def after_epoch(curve: np.ndarray, state: Callable[[], loop.State]) -> None:
             nonlocal due
-            if rank == 0 and (start := time.monotonic()) >= due:
+            if work.rank == 0 and (start := time.monotonic()) >= due:
                 checkpoint.write_arrays(state())
                 due = start + (time.monotonic() - start) / CHECKPOINT_SHARE
             work.report({"epoch": len(curve), "validation_loss": float(curve[-1, 1])})
 
-        model = loop.create(kind, self.network, len(hierarchy.children), self.seed)
+        model = loop.create(self.network, len(hierarchy.children), self.seed)
         if self.start:
             loop.load_encoder(model, (self.start / "weights.safetensors").read_arrays())
         fitted = loop.fit(
@@ -84,13 +82,13 @@ class Training(Step[TrainingFacts]):
             checkpoint.read_arrays() if checkpoint.exists() else None,
             after_epoch,
         )
-        if rank == 0:
+        if work.rank == 0:
             if not fitted.diverged:
                 (out / "weights.safetensors").write_arrays(fitted.weights)
             checkpoint.delete()
         return TrainingFacts(
-            network=asdict(self.network),
-            end_to_end=kind is encoder.Outcome,
+            objective=self.network.objective,
+            network=self.network.settings,
             context=self.context,
             device=devices.describe(team.device),
             patients=self.train.subject_id.nunique(),
@@ -101,18 +99,24 @@ class Training(Step[TrainingFacts]):
         )
 
 
-def apply(model: Artifact, timelines: Artifact, wanted: Sequence[pd.DataFrame]) -> list[np.ndarray]:
+def network_of(facts: Mapping[str, Any]) -> Network:
+    """From the facts of a trial or a saved model. Up to format 2, a flag stood for the objective."""
+    objective = facts.get("objective") or ("ete" if facts["end_to_end"] else "clmbr")
+    return Model(objective, facts["network"]["architecture"]).network(facts["network"])
+
+
+def apply(
+    model: Artifact[NetworkFacts], timelines: Artifact[Sharded], wanted: Sequence[pd.DataFrame]
+) -> list[np.ndarray]:
     """The stored model's outputs for each set of points. A point that several sets have is computed once.
 
     Points marked `fitted` never share a batch with the rest. A batch's shape shows in the rounding of its outputs,
     and so not even that trace of test patients or later years reaches a head.
     """
     from . import loop
-    from .encoders import encoder
 
     facts, hierarchy = model.facts, read_hierarchy(timelines)
-    kind = encoder.Outcome if facts["end_to_end"] else encoder.NextDay
-    learner = loop.create(kind, Network(**facts["network"]), len(hierarchy.children), 0)
+    learner = loop.create(network_of(facts), len(hierarchy.children), 0)
     device, memory = devices.given()
     loop.load(learner, (model / "weights.safetensors").read_arrays()).to(device)
     if device == "cpu":

@@ -11,17 +11,18 @@ from pydantic import BeforeValidator, Field
 from ..data.settings import listed
 from ..runtime.capacity import Count
 from ..train.axes import Share
-from ..train.catalogue import ENCODERS, HEADS
+from ..train.catalogue import ENCODERS, HEADS, OBJECTIVES, Model
+from ..train.schedule import Network, Schedule
 
 MAX_POINTS = 1000
 _LEAST = {"layers": 1, "heads": 1, "leaves": 2}  # and 0 for every other setting
 
-_SECTIONS = [(name, part.grid, part.grid()) for name, part in (ENCODERS | HEADS).items()]
+_SECTIONS = [(name, part.grid, part.grid()) for name, part in (ENCODERS | HEADS | OBJECTIVES).items() if part.grid]
 
 
 @dataclass(frozen=True)
 class Grids(make_dataclass("Sections", _SECTIONS, frozen=True)):  # type: ignore[misc]
-    """A grid for each encoder and head of the catalogue, under its name."""
+    """A grid for each component of the catalogue that has settings, under its name."""
 
     def __post_init__(self) -> None:
         for section in fields(self):
@@ -32,6 +33,13 @@ class Grids(make_dataclass("Sections", _SECTIONS, frozen=True)):  # type: ignore
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
+
+    def of(self, model: Model) -> Any:
+        """The grid that is searched for a model: its head's, or else its encoder's and its objective's as one."""
+        grid = self[model.head or model.encoder or ""]
+        if model.head or not (own := getattr(self, model.objective or "", None)):
+            return grid
+        return make_dataclass("Joined", [], bases=(type(own), type(grid)), frozen=True)(**vars(grid), **vars(own))
 
     def sized(self, patients: int) -> Self:
         return replace(self, **{name: self[name].sized(patients) for name in ENCODERS})
@@ -48,6 +56,12 @@ class TrainingSettings:
         epochs, batch_days = (20, 500) if patients < 5000 else (12, 1000) if patients < 20_000 else (6, 2000)
         return replace(self, epochs=self.epochs or epochs, batch_days=self.batch_days or batch_days)
 
+    @property
+    def schedule(self) -> Schedule:
+        assert self.epochs
+        assert self.batch_days
+        return Schedule(self.epochs, self.patience, self.batch_days, self.day_dropout)
+
 
 @dataclass(frozen=True)
 class PretrainingSettings(TrainingSettings):
@@ -62,10 +76,9 @@ class EteSettings(TrainingSettings):
     start: Literal["random", "pretrained"] = "random"
 
 
-def shaped_like(grid: Any, network: Mapping[str, Any]) -> Any:
+def shaped_like(grid: Any, network: Network) -> Any:
     """The grid, with the sizes of one network in place of its own."""
-    sizes = ("width", "layers", "heads", "head_width", "feed_forward")
-    return replace(grid, **{name: (network[name],) for name in sizes if hasattr(grid, name)})
+    return replace(grid, width=(network.width,), **{name: (size,) for name, size in network.of_encoder.items()})
 
 
 def axes(grid: Any) -> dict[str, list[Any]]:
@@ -96,6 +109,7 @@ def edges(grid: Any, winners: Sequence[dict[str, Any]]) -> str:
     for name, values in axes(grid).items():
         value, *others = {point[name] for point in winners}
         ordered = len(values) > 2 and not isinstance(value, str)
-        if ordered and not others and value in (values[0], values[-1]) and value != _LEAST.get(name, 0):
+        at_movable_end = value in (values[0], values[-1]) and value != _LEAST.get(name, 0)
+        if ordered and at_movable_end and not others:
             found.append(f"{name}={value}")
     return ", ".join(found)

@@ -9,14 +9,15 @@ pytestmark = pytest.mark.slow
 PROGRAM = """
 import hashlib, numpy as np, toy
 from scipy import sparse
-from ehrshift.eval.bootstrap import Sample, bootstrap
-from ehrshift.train import logistic, loop, models, settings
+from ehrshift.eval.scoring.bootstrap import Sample, bootstrap
+from ehrshift.train import loop, schedule
+from ehrshift.train.heads import logistic
 
 rng, network, data = np.random.default_rng(0), toy.network("gru", width=50), toy.sequences(toy.timelines([12] * 40))
-model = loop.create(models.NextDay, network, 10, 0)
-fitted = loop.fit(model, data, data, toy.HIERARCHY, network, settings.Schedule(1, 1, 100), 0, loop.Team(device="cpu"))
+model = loop.create(network, 10, 0)
+fitted = loop.fit(model, data, data, toy.HIERARCHY, network, schedule.Schedule(1, 1, 100), 0, loop.Team(device="cpu"))
 label = rng.random(300) < 0.3
-(head,) = logistic.path(sparse.csr_array(rng.random((300, 900)) < 0.3), label, [1])
+head = logistic.regress(sparse.csr_array(rng.random((300, 900)) < 0.3), label, 1)
 scores = bootstrap(Sample("", np.arange(300), label, {"": rng.normal(size=300)}), 0.3, 20, 0)[""]
 for array in (fitted.curve, fitted.weights["encoder.embedding"], head["coefficients"], scores.replicates):
     print(hashlib.sha256(array.tobytes()).hexdigest()[:8])

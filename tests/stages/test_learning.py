@@ -6,7 +6,7 @@ import pytest
 
 import inline
 from ehrshift import api
-from ehrshift.train.heads.logistic import log_loss
+from ehrshift.train.heads.fitting import log_loss
 
 pytestmark = pytest.mark.slow
 

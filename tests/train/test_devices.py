@@ -1,4 +1,5 @@
 import sys
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pandas as pd
@@ -12,9 +13,9 @@ from ehrshift.errors import InputError
 from ehrshift.runtime import devices
 from ehrshift.runtime.capacity import Needs, Resources
 from ehrshift.runtime.cluster import InProcess
+from ehrshift.runtime.steps import Step
 from ehrshift.runtime.store import Place
 from ehrshift.runtime.tracking import Tracker
-from ehrshift.stages.searches import Search
 from ehrshift.train import loop
 
 
@@ -64,15 +65,18 @@ def test_a_share_of_a_card_budgets_that_share_of_its_memory(monkeypatch):
     needed = loop.CELL_BYTES * 1000 * len(toy.HIERARCHY.children)
     gpu = SimpleNamespace(total_memory=4 * needed, major=9, multi_processor_count=0, shared_memory_per_block_optin=0)
     encoder = SimpleNamespace(core=SimpleNamespace(packs=lambda *sizes: True))
-    model = SimpleNamespace(bias=SimpleNamespace(is_cuda=True, device="cuda"), encoder=encoder)
+    model = SimpleNamespace(bias=SimpleNamespace(is_cuda=True, device="cuda"), encoder=encoder, packs=True)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     monkeypatch.setattr(loop, "find_spec", bool)
     monkeypatch.setattr(loop, "which", bool)
+    monkeypatch.setattr(loop, "Gradients", lambda model: "plain")
     monkeypatch.setitem(
-        sys.modules, "ehrshift.train.kernels.gpu.gpu_gradients", SimpleNamespace(GpuSteps=lambda *arguments: "dense")
+        sys.modules,
+        "ehrshift.train.kernels.gpu.gpu_gradients",
+        SimpleNamespace(GpuGradients=lambda *arguments: "dense"),
     )
-    assert [loop.steps_for(model, toy.HIERARCHY, 1000, share) == "dense" for share in (1, 0.25)] == [True, False]
+    assert [loop.gradients_for(model, toy.HIERARCHY, 1000, share) for share in (1, 0.25)] == ["dense", "plain"]
 
     sequences = toy.sequences(toy.timelines([20] * 300), None)
     batches = (loop.in_order(sequences, toy.HIERARCHY, memory=share) for share in (1, 0.25))
@@ -94,14 +98,18 @@ def test_a_study_with_no_gpu_stays_on_the_cpu_and_says_and_records_so(small_stud
     assert [run.data.tags["device"] for run in runs] == ["cpu"]
 
 
-def test_a_network_whose_facts_name_no_device_gets_none():
-    assert Search("ete_gru", "icu", "ete", "2009", None, []).device({"validation_loss": 0.5}) == ""
+@dataclass(frozen=True)
+class Idle(Step):
+    kind, version = "idle", 1
+
+    def make(self, out, work):
+        return {}
 
 
 def test_workers_that_must_share_cpus_are_named(small_study, tmp_path, capsys):
     run = inline.start(small_study, tmp_path, "resources.workers=8", quiet=False)
-    run.backend = SimpleNamespace(grant=lambda *asked: Needs(8, 0.5), run_trials=lambda *arguments: None)
-    run.try_all("pretraining", [SimpleNamespace(out=run.store.artifact("network", 1))], 8)
+    run.backend.grant = lambda *asked: Needs(8, 0.5)
+    run.try_all("pretraining", [run.job(Idle())], 8)
     said = capsys.readouterr().err
     assert "a trial gets 8 workers, each with 0.5 CPU and no GPU" in said
     assert "To insist on more, set resources.gpus_per_worker" in said

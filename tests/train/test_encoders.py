@@ -8,10 +8,9 @@ import toy
 from ehrshift.train import loop
 from ehrshift.train.batches import build
 from ehrshift.train.catalogue import ENCODERS
-from ehrshift.train.encoders.encoder import NextDay
 from ehrshift.train.encoders.gru import Gru
 from ehrshift.train.encoders.transformer import Padding
-from ehrshift.train.gradients import Steps
+from ehrshift.train.gradients import Gradients
 from ehrshift.train.kernels import next_day_loss
 
 LENGTHS = [40, 17, 9, 9, 3, 1]
@@ -22,8 +21,8 @@ def batch_of(patients, **options):
 
 
 def model_of(architecture, device="cpu"):
-    model = loop.create(NextDay, toy.network(architecture), len(toy.PARENTS), 0).to(device).eval()
-    Steps(model).prepare([batch_of(toy.timelines(LENGTHS))])
+    model = loop.create(toy.network(architecture), len(toy.PARENTS), 0).to(device).eval()
+    Gradients(model).prepare([batch_of(toy.timelines(LENGTHS))])
     return model
 
 
@@ -109,4 +108,4 @@ def test_the_base_rate_loss_is_that_of_each_node_s_frequency():
     batch, model = batch_of(toy.timelines(LENGTHS)), model_of("gru")
     nodes, present = batch.terms.nodes.values, batch.terms.present
     rate = np.array([(present[nodes == node].sum() + 0.5) / ((nodes == node).sum() + 1) for node in nodes])
-    assert Steps(model).bias_loss([batch]) == pytest.approx(-np.log(np.where(present, rate, 1 - rate)).mean())
+    assert Gradients(model).bias_loss([batch]) == pytest.approx(-np.log(np.where(present, rate, 1 - rate)).mean())

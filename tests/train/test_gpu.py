@@ -1,6 +1,5 @@
 """The GPU's step against the plain one on the CPU."""
 
-import copy
 import os
 import subprocess
 import sys
@@ -11,57 +10,28 @@ import torch
 
 import toy
 from ehrshift.train import loop
-from ehrshift.train.batches import Hierarchy, Noise, build
-from ehrshift.train.encoders.encoder import NextDay, Outcome
-from ehrshift.train.gradients import Steps
+from ehrshift.train.catalogue import OBJECTIVES
 from ehrshift.train.schedule import Schedule
+from kernels import NODES, assert_like_plain, batch_of, tangled
 
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] < 8, reason="needs a GPU from Ampere on"
 )
-NODES = 300
 
 
-def tangled():
-    """Up to three parents a node, so that some tokens bring dozens of nodes."""
-    rng, parents, closure = np.random.default_rng(0), [], []
-    for node in range(NODES):
-        parents.append(set(rng.integers(0, node, rng.integers(1, 4))) if node > 2 else set())
-        closure.append({node}.union(*(closure[parent] for parent in parents[-1])))
-    children = [[child for child in range(NODES) if node in parents[child]] for node in range(NODES)]
-    return Hierarchy(toy.lists([[], *map(sorted, closure)]), toy.lists(children), np.arange(3, dtype=np.int32))
-
-
-def batch_of(kind, lengths, seed):
-    rng = np.random.default_rng(seed)
-    days = [[[0]] + [rng.permutation(NODES)[: rng.integers(1, 40)] + 1 for _ in range(n - 1)] for n in lengths]
-    sequences = toy.sequences(days, rng.random(len(days)) < 0.3 if kind is Outcome else None, first_target=20)
-    return build(sequences, np.arange(len(days)), tangled(), Noise(seed, 0, 0.2, 0.2))
-
-
-@pytest.mark.parametrize("kind", [NextDay, Outcome])
+@pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize(("architecture", "width"), [("gru", 12), ("gru", 200), ("gru", 800), ("transformer", 60)])
-def test_terms_loss_and_gradients(architecture, width, kind):
-    plain = Steps(loop.create(kind, toy.network(architecture, width=width), NODES, 0))
+def test_terms_loss_and_gradients(architecture, width, objective):
     # The second replays the first's graph; the others have more sequences, and a longer one, than that holds.
     lengths = [[40, 17, 9, 9, 3, 1], [30, 30, 2, 50], [*range(1, 45)], [700, 5]]
-    batches = [batch_of(kind, each, seed) for seed, each in enumerate(lengths)]
-    plain.prepare(batches)
-    fast = loop.steps_for(copy.deepcopy(plain.model).cuda(), tangled())
-    assert type(fast) is not Steps
-    for batch in batches:
-        assert fast.answers(batch).tolist() == plain.answers(batch).tolist()
-        plain.model.zero_grad()
-        (loss, terms), (fast_loss, fast_terms) = (steps.sums(batch).tolist() for steps in (plain, fast))
-        assert (fast_loss, fast_terms) == (pytest.approx(loss, rel=5e-3), terms)
-        for (name, one), other in zip(plain.model.named_parameters(), fast.model.parameters(), strict=True):
-            assert (other.grad.cpu() - one.grad).norm() < 0.03 * one.grad.norm() + 2e-3 * (kind is Outcome), name
+    network = toy.network(architecture, objective, width)
+    assert_like_plain(lambda model: loop.gradients_for(model.cuda(), tangled()), network, lengths)
 
 
 @pytest.mark.parametrize("architecture", ["gru", "transformer"])
 def test_it_reaches_the_cpu_s_validation_loss_and_a_saved_model_scores_alike_on_both(architecture):
     network, data = toy.network(architecture, rate=0.005), [toy.sequences(toy.timelines([12] * 80, s)) for s in (0, 1)]
-    models = {device: loop.create(NextDay, network, len(toy.PARENTS), 0) for device in ("cpu", "cuda")}
+    models = {device: loop.create(network, len(toy.PARENTS), 0) for device in ("cpu", "cuda")}
     cpu, gpu = (
         loop.fit(model, *data, toy.HIERARCHY, network, Schedule(6, 6, 100), 0, loop.Team(device=device))
         for device, model in models.items()
@@ -73,18 +43,18 @@ def test_it_reaches_the_cpu_s_validation_loss_and_a_saved_model_scores_alike_on_
 
 def test_a_network_that_the_kernels_cannot_take_trains_in_float32():
     for network in (toy.network("gru", width=1040), toy.network("transformer", head_width=4)):
-        model = loop.create(NextDay, network, NODES, 0).cuda()
-        assert loop.steps_for(model, tangled()).sums(batch_of(NextDay, [9, 4], 0)).isfinite().all()
+        model = loop.create(network, NODES, 0).cuda()
+        assert loop.gradients_for(model, tangled()).sums(batch_of("clmbr", [9, 4], 0)).isfinite().all()
 
 
 WORKER = """
 import sys, torch, toy
-from ehrshift.train import loop, models, settings
+from ehrshift.train import loop, schedule
 rank, workers = map(int, sys.argv[1:3])
 torch.distributed.init_process_group("gloo", sys.argv[3], rank=rank, world_size=workers)
 network, data = toy.network("gru", rate=0.005), [toy.sequences(toy.timelines([12] * 81, seed)) for seed in (0, 1)]
-model, team = loop.create(models.NextDay, network, 10, 0), loop.Team(rank, workers, "cuda")
-print(*loop.fit(model, *data, toy.HIERARCHY, network, settings.Schedule(4, 4, 96), 0, team).curve.flat)
+model, team = loop.create(network, 10, 0), loop.Team(rank, workers, "cuda")
+print(*loop.fit(model, *data, toy.HIERARCHY, network, schedule.Schedule(4, 4, 96), 0, team).curve.flat)
 """
 
 

@@ -7,8 +7,9 @@ from sklearn.linear_model import LogisticRegression
 
 from ehrshift.train.catalogue import HEADS
 from ehrshift.train.heads import gbm, logistic, lr
-from ehrshift.train.heads.fitting import search
+from ehrshift.train.heads.fitting import log_loss
 from ehrshift.tune import grids
+from ehrshift.tune.trials import search
 
 
 def problem(kind, rows=600):
@@ -27,8 +28,8 @@ def problem(kind, rows=600):
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
 def test_every_point_of_the_path_is_scikit_learn_s_fit_from_cold(kind):
     (x, y), (held_out, _) = problem(kind)
-    strengths = lr.Grid().c
-    for c, weights in zip(strengths, logistic.path(x, y, strengths), strict=True):
+    strengths = lr.LrGrid().c
+    for c, (weights, _) in zip(strengths, logistic.path(x, y, strengths), strict=True):
         cold = LogisticRegression(C=c, solver="newton-cholesky", tol=1e-12, max_iter=500).fit(x.astype(float), y)
         expected = cold.decision_function(held_out.astype(float))
         assert np.abs(logistic.predict(weights, held_out) - expected).max() < 0.01 * expected.std()
@@ -37,15 +38,15 @@ def test_every_point_of_the_path_is_scikit_learn_s_fit_from_cold(kind):
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
 def test_fits_that_are_out_of_the_running_change_neither_the_winner_nor_their_own_losses_much(kind):
     train, (x, y) = problem(kind)
-    exact = [logistic.predict(weights, x) for weights in logistic.path(*train, HEADS["lr"].grid().c)]
+    exact = [logistic.predict(weights, x) for weights, _ in logistic.path(*train, HEADS["lr"].grid().c)]
     losses, weights = search(HEADS["lr"], train, (x, y), grids.points(HEADS["lr"].grid()), 0)
-    assert losses == pytest.approx([logistic.log_loss(logits, y) for logits in exact], rel=0.01)
+    assert losses == pytest.approx([log_loss(logits, y) for logits in exact], rel=0.01)
     np.testing.assert_allclose(logistic.predict(weights, x), exact[np.argmin(losses)], atol=1e-3)
 
 
 GRIDS = {
-    "lr": lr.Grid(),
-    "gbm": gbm.Grid(rate=(0.1,), leaves=(4,), boosting=("gbdt", "dart", "goss"), trees=(60,)),
+    "lr": lr.LrGrid(),
+    "gbm": gbm.GbmGrid(rate=(0.1,), leaves=(4,), boosting=("gbdt", "dart", "goss"), trees=(60,)),
 }
 
 
@@ -55,8 +56,8 @@ def test_a_search_keeps_the_point_with_the_least_validation_loss(name, kind):
     train, (x, y) = problem(kind)
     losses, weights = search(HEADS[name], train, (x, y), grids.points(GRIDS[name]), 0)
     assert len(set(losses)) == len(grids.points(GRIDS[name]))
-    assert logistic.log_loss(HEADS[name].predictor(weights)(x), y) == min(losses)
-    assert min(losses) < 0.95 * logistic.log_loss(np.full(len(y), np.log(y.mean() / (1 - y.mean()))), y)
+    assert log_loss(HEADS[name].predictor(weights)(x), y) == min(losses)
+    assert min(losses) < 0.95 * log_loss(np.full(len(y), np.log(y.mean() / (1 - y.mean()))), y)
 
 
 @pytest.mark.parametrize("name", HEADS)

@@ -6,8 +6,7 @@ import pytest
 
 import toy
 from ehrshift.train import loop
-from ehrshift.train.catalogue import ENCODERS
-from ehrshift.train.encoders.encoder import NextDay, Outcome
+from ehrshift.train.catalogue import ENCODERS, OBJECTIVES
 from ehrshift.train.schedule import Schedule
 
 TRAIN, HELD_OUT = toy.timelines([12] * 80), toy.timelines([12] * 30, seed=1)
@@ -17,20 +16,22 @@ def labels(patients):
     return [sum(10 in day for day in patient) > 8 for patient in patients]
 
 
-def fit(architecture="gru", kind=NextDay, epochs=4, patience=9, device="cpu", label=labels, network=None, **options):
-    settings = toy.network(architecture, **network or {})
-    model = loop.create(kind, settings, len(toy.PARENTS), 0)
-    data = [toy.sequences(patients, label(patients) if kind is Outcome else None) for patients in (TRAIN, HELD_OUT)]
+def fit(
+    architecture="gru", objective="clmbr", epochs=4, patience=9, device="cpu", label=labels, network=None, **options
+):
+    settings = toy.network(architecture, objective, **network or {})
+    model = loop.create(settings, len(toy.PARENTS), 0)
+    data = [toy.sequences(patients, label(patients) if objective == "ete" else None) for patients in (TRAIN, HELD_OUT)]
     return loop.fit(
         model, *data, toy.HIERARCHY, settings, Schedule(epochs, patience, 100), 0, loop.Team(device=device), **options
     )
 
 
 @pytest.mark.parametrize("device", toy.DEVICES)
-@pytest.mark.parametrize("kind", [NextDay, Outcome])
+@pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize("architecture", ENCODERS)
-def test_it_learns(architecture, kind, device):
-    fitted = fit(architecture, kind, epochs=6, device=device)
+def test_it_learns(architecture, objective, device):
+    fitted = fit(architecture, objective, epochs=6, device=device)
     assert fitted.curve[:, 1].min() < 0.85 * fitted.base_rate_loss
 
 
@@ -48,9 +49,9 @@ def test_patience_stops_it_and_the_best_epoch_is_kept_and_was_validated_without_
     def noise(patients):
         return np.random.default_rng(len(patients)).random(len(patients)) < 0.5
 
-    fitted = fit(kind=Outcome, epochs=50, patience=2, label=noise, network={"dropout": 0.3, "code_dropout": 0.3})
+    fitted = fit(objective="ete", epochs=50, patience=2, label=noise, network={"dropout": 0.3, "code_dropout": 0.3})
     assert len(fitted.curve) == fitted.curve[:, 1].argmin() + 3 < 50
-    model = loop.load(loop.create(Outcome, toy.network("gru"), len(toy.PARENTS), 1), fitted.weights)
+    model = loop.load(loop.create(toy.network("gru", "ete"), len(toy.PARENTS), 1), fitted.weights)
     logits = loop.outputs(model, toy.sequences(HELD_OUT, noise(HELD_OUT)), toy.HIERARCHY)[:, 0]
     assert np.logaddexp(0, np.where(noise(HELD_OUT), -logits, logits)).mean() == pytest.approx(
         fitted.curve[:, 1].min(), rel=1e-5

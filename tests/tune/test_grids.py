@@ -17,7 +17,7 @@ LEAST = {"data": {"path": "export"}, "years": {"id": 2009, "ood": 2010}}
 
 
 def test_points_do_not_depend_on_how_a_grid_is_written():
-    assert grids.points(lr.Grid((1, 0.1, 1))) == [{"c": 0.1}, {"c": 1}]
+    assert grids.points(lr.LrGrid((1, 0.1, 1))) == [{"c": 0.1}, {"c": 1}]
 
 
 @pytest.mark.parametrize(
@@ -29,11 +29,11 @@ def test_edges(rate, dropout, edges):
 
 
 def test_an_edge_that_tells_nothing_is_not_reported():
-    two = lr.Grid((0.1, 1))
+    two = lr.LrGrid((0.1, 1))
     assert [grids.edges(two, [point]) for point in grids.points(two)] == ["", ""]
     deep = TransformerGrid(width=(8,), rate=(0.1,), layers=(1, 2, 3))
     assert [grids.edges(deep, [point]) for point in grids.points(deep)] == ["", "", "layers=3"]
-    flat = lr.Grid((0.1, 1, 10))
+    flat = lr.LrGrid((0.1, 1, 10))
     assert [grids.edges(flat, grids.points(flat)[:tied]) for tied in (1, 2)] == ["c=0.1", ""]
 
 

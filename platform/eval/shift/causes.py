@@ -19,6 +19,7 @@ from ...data.hashing import uniform
 from ...runtime.steps import Work
 from ...runtime.store import Artifact
 from ...train.heads import logistic
+from ...train.heads.fitting import Weights
 from ..scoring.contrasts import ALPHA
 from ..scoring.means import Mean, freedom, p_above
 from ..scoring.scorer import Flags, Floats, losses
@@ -119,13 +120,13 @@ def _codes(features: pd.Index) -> pd.Index:
     return pd.Index([re.split(f"[{STATE}{BIN}]", name, maxsplit=1)[0] for name in features], dtype="str")
 
 
-def _fit_scores(x: sparse.csr_array, target: Flags, fitted: Flags) -> logistic.Weights:
-    return next(logistic.path(x[fitted], target[fitted], [STRENGTH]))
+def _fit_scores(x: sparse.csr_array, target: Flags, fitted: Flags) -> Weights:
+    return logistic.regress(x[fitted], target[fitted], STRENGTH)
 
 
 def _rescaled(score: Floats, target: Flags, rows: Flags) -> Floats:
     """Calibrated on the rows. A score that points the wrong way says nothing."""
-    (line,) = logistic.path(score[rows, None], target[rows], [1e3])
+    line = logistic.regress(score[rows, None], target[rows], 1e3)
     return logistic.predict(line, score[:, None]) if line["coefficients"][0] > 0 else np.zeros(len(score))
 
 

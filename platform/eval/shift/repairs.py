@@ -70,7 +70,7 @@ def _lines(logit: Floats, label: Flags, least: int) -> dict[str, Line]:
     lines, logit = dict.fromkeys(RECALIBRATIONS, (0.0, 1.0)), limited(logit)
     if enough(label, least):
         shift = brentq(lambda a: expit(a + logit).mean() - label.mean(), -3 * LOGIT_LIMIT, 3 * LOGIT_LIMIT)
-        (fitted,) = logistic.path(logit[:, None], label, [1e3])  # so weak a penalty matters only on separated classes
+        fitted = logistic.regress(logit[:, None], label, 1e3)  # so weak a penalty matters only on separated classes
         lines |= {"intercept": (shift, 1.0), "slope": (fitted["intercept"][0], fitted["coefficients"][0])}
     return lines
 
@@ -147,7 +147,8 @@ class Refit(Step[NoFacts]):
                 kept = np.flatnonzero(features.common(tally(parts[0], subjects[train]), self.min_rows))
                 parts = [part[:, kept] for part in parts]
             try:
-                (weights,) = head.fit((parts[0], label[train]), (parts[1], label[validation]), [self.point], self.seed)
+                data = (parts[0], label[train]), (parts[1], label[validation])
+                weights, _ = next(head.fit(*data, [self.point], self.seed))
             except FloatingPointError:
                 continue
             logits[during] = head.predictor(weights)(parts[2])

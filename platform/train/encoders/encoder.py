@@ -1,4 +1,4 @@
-"""The encoder, and the two things it is trained for: predicting the next day, and predicting one outcome."""
+"""What all encoders share: the embedding of a day's codes, and its time features. The core is each one's own."""
 
 from typing import Any
 
@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .. import catalogue
 from ..batches import TIME_FEATURES, Batch
-from ..kernels import next_day_loss
+from ..catalogue import ENCODERS
 from ..schedule import Network
 
 
@@ -24,7 +23,7 @@ class Encoder(nn.Module):
         self.gain = network.width**0.5
         self.embedding = nn.Parameter(torch.randn(nodes, network.width) / self.gain)
         self.dropout = nn.Dropout(network.dropout)
-        self.core = catalogue.core(network)
+        self.core = ENCODERS[network.architecture].code(network, **network.of_encoder)
         self.output = nn.Linear(network.width, network.width)
         self.register_buffer("time_mean", torch.zeros(TIME_FEATURES))
         self.register_buffer("time_scale", torch.ones(TIME_FEATURES))
@@ -52,55 +51,3 @@ class Encoder(nn.Module):
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         self.time_mean[:-1] = self.tensor(mean)
         self.time_scale[:-1] = self.tensor(np.where(deviation > 1e-6, deviation, 1))
-
-
-class Learner(nn.Module):
-    """An encoder with an objective made of binary terms, each of which has a bias."""
-
-    def __init__(self, network: Network, nodes: int, biases: int) -> None:
-        super().__init__()
-        self.encoder = Encoder(network, nodes)
-        self.bias = nn.Parameter(torch.zeros(biases))
-
-    def questions(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """For each term of the batch: which bias it has, and its answer."""
-        raise NotImplementedError
-
-    def loss(self, batch: Batch) -> Tensor:
-        """Summed over the batch's terms."""
-        raise NotImplementedError
-
-
-class NextDay(Learner):
-    """CLMBR. Its output for a row is the representation."""
-
-    def __init__(self, network: Network, nodes: int) -> None:
-        super().__init__(network, nodes, nodes)
-
-    def forward(self, batch: Batch) -> Tensor:
-        return self.encoder.forward(batch, batch.row_days)
-
-    def questions(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        return batch.terms.nodes.values, batch.terms.present
-
-    def loss(self, batch: Batch) -> Tensor:
-        return next_day_loss.loss(self.encoder(batch), self.encoder.embedding, self.bias, batch.terms)
-
-
-class Outcome(Learner):
-    """An end-to-end model. Its output for a row is one logit."""
-
-    def __init__(self, network: Network, nodes: int) -> None:
-        super().__init__(network, nodes, 1)
-        self.logit = nn.Linear(network.width, 1, bias=False)
-
-    def forward(self, batch: Batch) -> Tensor:
-        return self.logit.forward(self.encoder(batch, batch.row_days)) + self.bias
-
-    def questions(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        assert batch.labels is not None
-        return np.zeros(len(batch.labels), np.int64), batch.labels
-
-    def loss(self, batch: Batch) -> Tensor:
-        labels = self.encoder.tensor(self.questions(batch)[1])
-        return functional.binary_cross_entropy_with_logits(self(batch)[:, 0], labels, reduction="sum")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..batches import TIME_FEATURES, offsets, spans
+from ..batches import TIME_FEATURES, offsets, positions, spans
 from ..schedule import Network
 
 if TYPE_CHECKING:
@@ -19,11 +19,11 @@ class Padding:
 
     def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
         group = np.ceil(np.log2(np.maximum(lengths, 8)))
-        leaders = np.flatnonzero(np.diff(group, prepend=-1))  # lengths fall, so a group's first is its longest
+        leaders = np.flatnonzero(np.diff(group, prepend=-1))  # each group's first, and so longest, sequence
         counts = np.diff(leaders, append=len(lengths))
         padded = np.repeat(lengths[leaders], counts)
         self.shapes = [(int(count), int(length)) for count, length in zip(counts, lengths[leaders], strict=True)]
-        self.position = torch.as_tensor(spans(0 * lengths, lengths), device=device)
+        self.position = torch.as_tensor(positions(lengths), device=device)
         self.slots = torch.as_tensor(spans(offsets(padded)[:-1], lengths), device=device)
 
     def attend(self, mixed: Tensor) -> Tensor:
@@ -39,17 +39,17 @@ class Padding:
 
 
 class Block(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, heads: int, head_width: int, feed_forward: int) -> None:
         super().__init__()
-        width, inner = network.width, network.heads * network.head_width
-        self.shape = (3, network.heads, network.head_width)
+        width, inner = network.width, heads * head_width
+        self.shape = (3, heads, head_width)
         self.mix = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * inner))
         self.merge = nn.Sequential(nn.Linear(inner, width), nn.Dropout(network.dropout))
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width),
-            nn.Linear(width, network.feed_forward),
+            nn.Linear(width, feed_forward),
             nn.GELU(),
-            nn.Linear(network.feed_forward, width),
+            nn.Linear(feed_forward, width),
             nn.Dropout(network.dropout),
         )
 
@@ -59,11 +59,11 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, layers: int, heads: int, head_width: int, feed_forward: int) -> None:
         super().__init__()
-        self.waves, self.head_width = max(1, network.width // 4), network.head_width
+        self.waves, self.head_width = max(1, network.width // 4), head_width
         self.enter = nn.Linear(network.width + TIME_FEATURES + 4 * self.waves, network.width)
-        self.blocks = nn.ModuleList(Block(network) for _ in range(network.layers))
+        self.blocks = nn.ModuleList(Block(network, heads, head_width, feed_forward) for _ in range(layers))
         self.norm = nn.LayerNorm(network.width)
 
     def packs(self, processors: int, shared_memory: int) -> bool:
@@ -71,7 +71,7 @@ class Transformer(nn.Module):
         return self.head_width % 8 == 0 and self.head_width <= 128
 
     def forward(self, days: Tensor, lengths: "np.ndarray | Packing", age: Tensor) -> Tensor:
-        """(days, width + time features) to (days, width). `lengths` fall; `age` is in days."""
+        """(days, width + time features) to (days, width). The longest sequence comes first; `age` is in days."""
         padding = Padding(lengths, days.device) if isinstance(lengths, np.ndarray) else lengths
         exponents = torch.arange(self.waves, device=days.device, dtype=days.dtype) / self.waves
         # The fastest wave of age takes half a year: the gap feature already tells of anything shorter.

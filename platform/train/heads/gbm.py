@@ -10,11 +10,11 @@ from scipy import sparse
 
 from ...runtime.capacity import Count
 from ..axes import Positive, Values
-from .fitting import Data, Point, Weights
+from .fitting import Data, Point, Weights, log_loss
 
 
 @dataclass(frozen=True)
-class Grid:
+class GbmGrid:
     rate: Values[Positive] = (0.03, 0.1)
     leaves: Values[Annotated[int, Field(ge=2, le=131_072)]] = (7, 31)
     boosting: Values[Literal["gbdt", "dart", "goss"]] = ("gbdt",)
@@ -22,7 +22,7 @@ class Grid:
     patience: Values[Count] = (10,)
 
 
-def fit(train: Data, validation: Data, grid: Sequence[Point], seed: int) -> Iterator[Weights]:
+def fit(train: Data, validation: Data, grid: Sequence[Point], seed: int) -> Iterator[tuple[Weights, float]]:
     import lightgbm
 
     shared = {"objective": "binary", "seed": seed, "deterministic": True, "force_col_wise": True, "verbosity": -1}
@@ -35,13 +35,16 @@ def fit(train: Data, validation: Data, grid: Sequence[Point], seed: int) -> Iter
         booster.add_valid(held_out, "validation")
         # LightGBM's own early stopping does nothing for dart.
         losses: list[float] = []
-        while len(losses) < point["trees"] and (not losses or len(losses) - np.argmin(losses) <= point["patience"]):
+        for grown in range(1, point["trees"] + 1):
             booster.update()
             losses.append(booster.eval_valid()[0][2])
-        trees = int(np.argmin(losses)) + 1
+            trees = int(np.argmin(losses)) + 1
+            if grown - trees >= point["patience"]:
+                break
         if point["boosting"] == "dart":  # later trees rescale earlier ones, so the best round has to be grown again
             booster = lightgbm.train(settings, data, trees)
-        yield {"trees": np.frombuffer(booster.model_to_string(trees).encode(), np.uint8)}
+        weights = {"trees": np.frombuffer(booster.model_to_string(trees).encode(), np.uint8)}
+        yield weights, log_loss(predictor(weights)(validation[0]), validation[1])
 
 
 def predictor(weights: Weights) -> Callable[[Any], np.ndarray]:

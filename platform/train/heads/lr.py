@@ -13,11 +13,11 @@ from .fitting import Data, Point, Weights
 
 
 @dataclass(frozen=True)
-class Grid:
+class LrGrid:
     c: Values[Positive] = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 
 
-def fit(train: Data, validation: Data, grid: Sequence[Point], seed: int) -> Iterator[Weights]:
+def fit(train: Data, validation: Data, grid: Sequence[Point], seed: int) -> Iterator[tuple[Weights, float]]:
     return logistic.path(*train, [point["c"] for point in grid], validation)
 
 

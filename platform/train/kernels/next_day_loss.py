@@ -10,7 +10,7 @@ from torch.nn import functional
 from ...runtime.compiled import compiled, sigmoid
 from ..batches import Terms
 
-CACHED = 48_000  # of the outputs' numbers: with their gradients, they stay in the second-level cache
+CACHED = 48_000  # how many output values are swept at once: with their gradients, they fit the second-level cache
 CHUNK = 256  # terms
 
 
@@ -104,7 +104,7 @@ def _sweep(
                     p += x[a, i] * w[node, i]
                 values[term] = p
         total += _cross_entropy(values[starts[first] : starts[last]], signs[starts[first] : starts[last]])
-        for node in range(first, last if training else first):
+        for node in range(first, last if training else first):  # the gradients
             rest = starts[node + 1] - (starts[node + 1] - starts[node]) % 4
             for term in range(starts[node], rest, 4):
                 a, b, c, d = days[term], days[term + 1], days[term + 2], days[term + 3]
@@ -124,7 +124,10 @@ def _sweep(
 
 @compiled
 def _cross_entropy(logits: np.ndarray, signs: np.ndarray) -> float:
-    """Turns the logits into slopes. One logarithm serves all: under a thousand factors of a half cannot underflow."""
+    """The summed loss. Each logit is overwritten with the loss's slope there.
+
+    The terms' logarithms are taken as one, of a product. No factor is below 0.5, so a thousand cannot underflow.
+    """
     total, product = 0.0, 1.0
     for term in range(len(logits)):
         wrong = np.float64(logits[term] * signs[term])

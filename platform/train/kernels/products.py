@@ -33,7 +33,10 @@ class Matrix:
 
 @compiled
 def _pass(dense: Any, starts: Any, columns: Any, v: Any, centre: float, weights: Any, out: np.ndarray) -> np.ndarray:
-    """What is None is compiled away. The row's sum is no function of its own: its order would then vary by process."""
+    """numba compiles a version for each set of arguments that are None, and leaves their branches out of it.
+
+    The row's sum is written inline. As a function of its own, the order of its additions would vary between processes.
+    """
     for row in range(len(out) if weights is None else len(weights)):
         total = 1.0
         if v is not None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Inputs = Mapping[str, Tensor]
+from .shapes import Inputs
 
 
 class Graphs:

@@ -17,7 +17,7 @@ UNWRITTEN = tl.constexpr(0xFFFF)
 
 
 class Recurrence(torch.autograd.Function):
-    """`inputs` is (days, 3 × width), in bfloat16; `starts` has each sequence's first day, and `lengths` fall to 0."""
+    """`inputs` is (days, 3 × width), in bfloat16; `starts` has each sequence's first day, the longest first."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:

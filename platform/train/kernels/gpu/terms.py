@@ -2,28 +2,40 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language import tensor as Value
 
-UNASKED, NO, YES = 0, 1, 2
-Table = tuple[Tensor, Tensor]  # the starts and values of some `Lists`
+from ...batches import Hierarchy, Lists, offsets
+from . import shapes
+
+UNASKED, YES = tl.constexpr(shapes.UNASKED), tl.constexpr(shapes.YES)  # a kernel can read no other kind of global
 
 
-def mark(days: Table, nodes: Table, width: int, dtype: torch.dtype) -> Tensor:
-    """1 for each node that a day's tokens bring."""
-    marks = torch.zeros(len(days[0]) - 1, width, dtype=dtype, device=days[0].device)
-    _mark[(len(marks),)](*days, *nodes, marks, width)
-    return marks
+class GpuHierarchy:
+    def __init__(self, hierarchy: Hierarchy, device: torch.device) -> None:
+        children, self.size = hierarchy.children, len(hierarchy.children)
+        by_child = np.argsort(children.values, kind="stable")
+        parents = Lists(offsets(np.bincount(children.values, minlength=self.size)), children.owners()[by_child])
+        self.nodes = [torch.as_tensor(part, device=device) for part in (hierarchy.nodes.starts, hierarchy.nodes.values)]
+        self.parents = [torch.as_tensor(part, device=device) for part in (parents.starts, parents.values)]
+        self.width = triton.cdiv(self.size, 64) * 64  # the matrix units need aligned rows
 
+    def mark(self, day_starts: Tensor, tokens: Tensor, dtype: torch.dtype) -> Tensor:
+        """1 for each node that a day's tokens bring."""
+        marks = torch.zeros(len(day_starts) - 1, self.width, dtype=dtype, device=tokens.device)
+        _mark[(len(marks),)](day_starts, tokens, *self.nodes, marks, self.width)
+        return marks
 
-def ask(present: Tensor, before_target: Tensor, parents: Table) -> Tensor:
-    """On the day before each target, the answer for the roots and for each child of a node that the target has."""
-    answers, (days, width) = torch.empty_like(present), present.shape
-    _ask[(triton.cdiv(width, 128), days // 16)](present, before_target, *parents, answers, len(parents[0]) - 1, width)
-    return answers
+    def ask(self, day_starts: Tensor, tokens: Tensor, before_target: Tensor) -> Tensor:
+        """On the day before each target, the answer for the roots and for each child of a node that the target has."""
+        present = self.mark(day_starts, tokens, torch.int8)
+        answers, programs = torch.empty_like(present), (triton.cdiv(self.width, 128), len(present) // 16)
+        _ask[programs](present, before_target, *self.parents, answers, self.size, self.width)
+        return answers
 
 
 class CrossEntropy(torch.autograd.Function):
@@ -71,6 +83,7 @@ def _ask(
     for entry in range(tl.max(size)):
         parent = tl.load(parents + start + entry, entry < size, 0)
         asked |= tl.load(target + parent, wanted & (entry < size), 0) != 0
+    # A present node is always asked about, so the sum is UNASKED, NO or YES.
     tl.store(answers + day * width + node, asked.to(tl.int8) + tl.load(target + node, wanted, 0), node < width)
 
 
@@ -82,8 +95,8 @@ def _cross_entropy(
     loss, count = tl.zeros([1024], tl.float32), tl.zeros([1024], tl.float32)
     for first in range(0, width, 1024):
         node = first + tl.arange(0, 1024)
-        answer = tl.load(answers + row * width + node, node < width, 0)
-        asked, sign = answer != 0, tl.where(answer == 2, -1.0, 1.0)
+        answer = tl.load(answers + row * width + node, node < width, UNASKED)
+        asked, sign = answer != UNASKED, tl.where(answer == YES, -1.0, 1.0)
         wrong = sign * (tl.load(logits + row * width + node, node < width, 0) + tl.load(bias + node, asked, 0))
         loss += tl.where(asked, (wrong + tl.abs(wrong)) / 2 + tl.log(1 + tl.exp(-tl.abs(wrong))), 0)
         count += asked.to(tl.float32)

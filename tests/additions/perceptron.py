@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from .batches import TIME_FEATURES
+from ehrshift.train.batches import TIME_FEATURES
 
 
 class Perceptron(nn.Module):

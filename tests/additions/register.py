@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from .files import Column, Schema
-from .reader import Links, Reader
+from ehrshift.data.sources.files.schema import Column, Schema
+from ehrshift.data.sources.reader import Links, Reader
 
 KINDS = {"subject_id": "integer", "birth": "time", "start": "time", "stop": "time", "code": "text"}
 SCHEMA = Schema({name: Column(kind) for name, kind in KINDS.items()}, tuple((name,) for name in KINDS))

@@ -4,18 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .grids import Positive, Values
+from ehrshift.train.axes import Positive, Values
+from ehrshift.train.heads.fitting import log_loss
 
 
 @dataclass(frozen=True)
-class Grid:
+class CentroidGrid:
     scale: Values[Positive] = (0.1, 1.0)
 
 
 def fit(train, validation, grid, seed):
     x, y = train
     direction = np.asarray(x[y].mean(axis=0) - x[~y].mean(axis=0))
-    return ({"direction": point["scale"] * direction} for point in grid)
+    for point in grid:
+        weights = {"direction": point["scale"] * direction}
+        yield weights, log_loss(predictor(weights)(validation[0]), validation[1])
 
 
 def predictor(weights):

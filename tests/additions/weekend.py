@@ -1,6 +1,6 @@
 """A task on the day of discharge."""
 
-from .labels import Outcome, at_admission
+from ehrshift.data.cohort.labels import Outcome, at_admission
 
 WEEKEND = Outcome(
     "Weekend discharge",
