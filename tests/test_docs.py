@@ -67,6 +67,11 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
-        assert not anchor or anchor in [
-            h.lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", target.read_text())
-        ]
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_that_a_page_names_exist(page):
+    named = re.findall(r"\b(?:platform|tests|benchmarks|jobs)/[\w/]*(?:\.[a-z]+)?", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
