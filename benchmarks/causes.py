@@ -11,10 +11,8 @@ import pandas as pd
 
 from ehrshift import api, study
 from ehrshift.data.simulator.simulation import ALL_SHIFTS
-from ehrshift.runtime.cluster import InProcess
 from ehrshift.runtime.store import Place
 from ehrshift.runtime.terminal import Terminal
-from ehrshift.runtime.tracking import Tracker
 from ehrshift.stages import graph
 from ehrshift.stages.run import Run
 
@@ -33,7 +31,7 @@ def findings(patients: int, seed: int, shifts: tuple[str, ...]) -> set[str]:
             export, patients, seed=seed, days=15, codes=10, prevalence=4, shifts=shifts, format="parquet", quiet=True
         )
         settings = study.build({**STUDY, "data": {"path": export}})
-        graph.execute(Run(settings, Place(folder), InProcess(), Terminal(quiet=True), Tracker()), "metrics")
+        graph.execute(Run(settings, Place(folder), Terminal(quiet=True)), "metrics")
         decay, causes, repairs = (pd.read_csv(f"{folder}/{name}.csv") for name in ("decay", "causes", "recalibration"))
     decay, causes, repairs = decay.query("headline"), causes.query("named"), repairs.query("recommended != 'none'")
     return {
