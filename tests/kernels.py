@@ -57,7 +57,7 @@ def interpret():
     from triton.language import bfloat16, float32
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-    from ehrshift.train.kernels.gpu import gpu_gradients
+    from ehrshift.train.kernels.gpu import gpu_gradients, shapes
 
     # The interpreter keeps bfloat16 as its bits, and would take those for integers in casts and products.
     def cast(builder, value, kind, own=InterpreterBuilder.cast_impl):
@@ -74,12 +74,13 @@ def interpret():
 
     with (
         patch.multiple(InterpreterBuilder, cast_impl=cast, create_dot=dot),
+        patch.object(shapes, "MIN_DAYS", 32),  # each day of padding is a program to interpret
         patch.object(gpu_gradients, "Graphs", return_value=SimpleNamespace(run=run)),
         patch.object(torch.cuda, "get_device_properties", return_value=SimpleNamespace(multi_processor_count=2)),
     ):
         for objective in OBJECTIVES:
-            network = toy.network("gru", objective)
-            assert_like_plain(lambda model: gpu_gradients.GpuGradients(model, tangled()), network, [[9, 6, 6, 3, 1]])
+            network, lengths = toy.network("gru", objective), [9, 6, 6, 3, 1] * 4  # more than a program's 16
+            assert_like_plain(lambda model: gpu_gradients.GpuGradients(model, tangled()), network, [lengths])
             print(objective)
 
 

@@ -18,7 +18,6 @@ from ..runtime.store import Artifact
 from ..train.catalogue import MODELS
 from ..train.training import network_of
 from ..tune.trials import HeadSearch
-from . import probes
 from .cohort import Rows
 from .events import Source
 from .features import Features
@@ -31,7 +30,7 @@ COLUMNS = ["subject_id", "task", "label", "split", "year", "label_year"]  # all 
 
 
 def measure(
-    run: Run, source: Source, rows: Rows, features: Features, predictions: Predictions, probed: list[probes.Probed]
+    run: Run, source: Source, rows: Rows, features: Features, predictions: Predictions, probed: pd.DataFrame
 ) -> Artifact[Listed]:
     study, fits = run.study, predictions.fits
     scoring = Scoring(rows.domains, study.bootstrap, study.seeds.bootstrap, study.report)
@@ -42,7 +41,7 @@ def measure(
         *_explain(run, source, rows, features, fits, fixed),
         *_repair(run, rows, fits, fixed, scoring),
     ]
-    out = run.get(Combined(parts, probes.table(probed)))
+    out = run.get(Combined(parts, probed))
     run.results |= {f"{name}.csv": out for name in out.facts["tables"]}
     _track(run, rows, fits, published(run, rows, predictions.artifact, out)["metrics"], out.key)
     return out

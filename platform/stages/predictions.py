@@ -18,7 +18,7 @@ from ..train.catalogue import MODELS, Model
 from ..train.outputs import Apply, Outputs
 from ..train.training import NetworkFacts, network_of
 from ..tune import grids
-from ..tune.collect import Collect, ModelLogits
+from ..tune.collect import Collect, meds_file
 from ..tune.trials import HeadSearch
 from .cohort import Rows
 from .encoders import Pretrained, training_jobs
@@ -39,14 +39,10 @@ class Fit:
     outputs: Outputs | None = None  # of an end-to-end model; a head's trial holds its logits itself
     private: bool = False  # its training rows have a hidden count, which an intercept would give away
 
-    @property
-    def artifacts(self) -> list[Artifact]:
-        return [self.outputs.artifact] if self.outputs else [search.winner for search in self.searches]
-
     def logits(self) -> np.ndarray:
         if self.outputs:
             return self.outputs.transform(np.ones(len(self.outputs.points), bool))[:, 0].astype(np.float64)
-        parts = [(artifact / "logits.safetensors").read_arrays()["logits"] for artifact in self.artifacts]
+        parts = [(search.winner / "logits.safetensors").read_arrays()["logits"] for search in self.searches]
         return np.asarray(np.fmax.reduce(parts))  # each row has a number in one part at most
 
 
@@ -162,13 +158,12 @@ def _head(run: Run, model: Model, task: str, own: pd.DataFrame, inputs: Counts |
 
 
 def _collect(run: Run, rows: Rows, encoders: Mapping[Model, Pretrained], fits: Fits) -> Artifact[NoFacts]:
-    searches, logits = [encoder.search for encoder in encoders.values() if encoder.search], []
-    for task, models in fits.items():
-        for name, fit in models.items():
-            searches += fit.searches
-            logits.append(ModelLogits(task, name, fit.artifacts, fit.logits, rows.tasks[task]))
+    searches = [encoder.search for encoder in encoders.values() if encoder.search]
+    searches += [search for models in fits.values() for fit in models.values() for search in fit.searches]
+    logits = [(task, name, fit.logits()) for task, models in fits.items() for name, fit in models.items()]
     trials = pd.DataFrame([row for search in searches for row in search.rows()])
     trials = trials.astype({"validation_loss": float, "base_rate_loss": float, "epochs": "Int64"})
-    out = run.get(Collect(rows.artifact, logits, trials))
-    run.results |= dict.fromkeys(("predictions.parquet", "trials.csv", *(each.meds_file for each in logits)), out)
+    out = run.get(Collect(rows.tasks, logits, trials))
+    meds_files = [meds_file(task, name) for task, name, _ in logits]
+    run.results |= dict.fromkeys(("predictions.parquet", "trials.csv", *meds_files), out)
     return out

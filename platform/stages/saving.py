@@ -5,6 +5,7 @@ import pandas as pd
 from ..data.cohort.labels import end_of_day
 from ..data.settings import READING
 from ..eval.privacy.derived import NOTE
+from ..eval.tables import Listed
 from ..runtime.store import Artifact
 from ..train.catalogue import MODELS
 from ..train.saved_model import Origin, Save
@@ -17,7 +18,7 @@ from .publishing import published
 from .run import Run
 
 
-def save_models(run: Run, source: Source, rows: Rows, predictions: Predictions, measured: Artifact) -> None:
+def save_models(run: Run, source: Source, rows: Rows, predictions: Predictions, measured: Artifact[Listed]) -> None:
     study = run.study.plain()
     tables = published(run, rows, predictions.artifact, measured)
     recalibration = tables["recalibration"].set_index(["task", "model"]).to_dict("index")

@@ -33,9 +33,8 @@ def read_sequences(timelines: Artifact[Sharded], points: pd.DataFrame, context: 
     found = []
     tokens_before = days_before = 0
     with ExitStack() as stack:
-        scratch = [
-            (stack.enter_context(tempfile.TemporaryFile()), kind) for kind in (np.int32, np.int64, np.int32, np.float32)
-        ]
+        kinds = np.int32, np.int64, np.int32, np.float32  # of the tokens, and of each day's start, date and age
+        scratch = [(stack.enter_context(tempfile.TemporaryFile()), kind) for kind in kinds]
         scratch[1][0].write(np.int64(0).tobytes())  # where the first day starts
         for shard, part in enumerate(points_by_shard(points, timelines.facts["shards"])):
             if part.empty:
@@ -44,11 +43,12 @@ def read_sequences(timelines: Artifact[Sharded], points: pd.DataFrame, context: 
             table = table.filter(within(table, last_of(part)))
             subject, time = table["subject_id"].to_numpy(), micros(table["available"].to_numpy())
             date = time // MICROS_A_DAY
-            opens = np.flatnonzero(np.append(True, (subject[1:] != subject[:-1]) | (date[1:] != date[:-1])))
+            new_day = (subject[1:] != subject[:-1]) | (date[1:] != date[:-1])
+            opens = np.flatnonzero(np.append(True, new_day))  # each day's first token
             starts, stops = locate(subject, time, part.subject_id.to_numpy(), micros(part.prediction_time))
             birth, last = np.searchsorted(opens, starts), np.searchsorted(opens, stops) - 1
             closes = np.append(opens[1:], len(subject))
-            whole = stops == closes[last]
+            whole = stops == closes[last]  # the point sees all of its last day
             places = {"birth": birth + days_before, "last": last + days_before, "cut": stops + tokens_before}
             found.append(part.assign(**places, shared=whole & (last - birth < context)))
             arrays = table["token"].to_numpy(), closes + tokens_before, date[opens], table["age"].to_numpy()[opens]

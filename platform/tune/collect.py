@@ -1,8 +1,8 @@
 """What the searches come to: every model's predictions in one file, and the table of all trials."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import quote
 
 import numpy as np
@@ -18,24 +18,11 @@ from ..runtime.store import Artifact
 
 
 @dataclass(frozen=True)
-class ModelLogits:
-    task: str
-    model: str
-    artifacts: Sequence[Artifact]  # that hold them
-    read: Callable[[], np.ndarray] = field(compare=False)  # NaN for a row that the model does not score
-    rows: pd.DataFrame = field(compare=False)  # the task's part of the cohort
-
-    @property
-    def meds_file(self) -> str:
-        return f"meds_predictions/{folder_name(self.task)}/{self.model}.parquet"
-
-
-@dataclass(frozen=True)
 class Collect(Step[NoFacts]):
     kind, version = "predictions", 3
 
-    cohort: Artifact
-    logits: Sequence[ModelLogits]
+    rows: Mapping[str, pd.DataFrame]  # by task
+    logits: Sequence[tuple[str, str, np.ndarray]]  # a task, a model, and NaN for each row that it does not score
     trials: pd.DataFrame
 
     def make(self, out: Artifact, work: Work) -> NoFacts:
@@ -43,13 +30,12 @@ class Collect(Step[NoFacts]):
         (out / "trials.csv").write_bytes(to_csv(self.trials))
         with (out / "predictions.parquet").create() as stream, ExitStack() as stack:
             writer = None
-            for each in self.logits:
-                logit = each.read()
-                scored = each.rows.assign(model=each.model, logit=logit, probability=expit(logit))[~np.isnan(logit)]
+            for task, model, logit in self.logits:
+                scored = self.rows[task].assign(model=model, logit=logit, probability=expit(logit))[~np.isnan(logit)]
                 table = pa.Table.from_pandas(scored, preserve_index=False)
                 writer = writer or stack.enter_context(pq.ParquetWriter(stream, table.schema))
                 writer.write_table(table)
-                (out / each.meds_file).write_table(_as_meds(scored[scored.split == "test"]))
+                (out / meds_file(task, model)).write_table(_as_meds(scored[scored.split == "test"]))
         return {}
 
 
@@ -60,6 +46,10 @@ def _as_meds(rows: pd.DataFrame) -> pd.DataFrame:
         predicted_boolean_value=pd.Series(pd.NA, rows.index, "boolean"),
         predicted_boolean_probability=rows.probability.astype(np.float32),
     )
+
+
+def meds_file(task: str, model: str) -> str:
+    return f"meds_predictions/{folder_name(task)}/{model}.parquet"
 
 
 def folder_name(task: str) -> str:

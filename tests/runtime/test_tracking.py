@@ -82,6 +82,7 @@ def test_curves_and_intervals_are_those_of_the_tables(out):
     assert min(point.value for point in curve) == pytest.approx(pd.read_csv(out / "trials.csv").validation_loss[1])
 
     assert named["clmbr_gru_lr long_stay"].data.params["encoder.width"] == "8"
+    assert "encoder.heads" not in named["clmbr_gru_lr long_stay"].data.params
     final = named["count_lr long_stay"]
     table = (
         pd.read_csv(out / "metrics.csv")

@@ -1,9 +1,5 @@
 """The GPU's step against the plain one on the CPU."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -45,23 +41,3 @@ def test_a_network_that_the_kernels_cannot_take_trains_in_float32():
     for network in (toy.network("gru", width=1040), toy.network("transformer", head_width=4)):
         model = loop.create(network, NODES, 0).cuda()
         assert loop.gradients_for(model, tangled()).sums(batch_of("clmbr", [9, 4], 0)).isfinite().all()
-
-
-WORKER = """
-import sys, torch, toy
-from ehrshift.train import loop, schedule
-rank, workers = map(int, sys.argv[1:3])
-torch.distributed.init_process_group("gloo", sys.argv[3], rank=rank, world_size=workers)
-network, data = toy.network("gru", rate=0.005), [toy.sequences(toy.timelines([12] * 81, seed)) for seed in (0, 1)]
-model, team = loop.create(network, 10, 0), loop.Team(rank, workers, "cuda")
-print(*loop.fit(model, *data, toy.HIERARCHY, network, schedule.Schedule(4, 4, 96), 0, team).curve.flat)
-"""
-
-
-def test_two_workers_reach_one_worker_s_losses(tmp_path):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": "lo"}
-    commands = [[sys.executable, "-c", WORKER, *place, f"file://{tmp_path}/{place[1]}"] for place in ("01", "02", "12")]
-    workers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) for command in commands]
-    alone, first, second = (np.array(w.communicate(timeout=120)[0].splitlines()[-1].split(), float) for w in workers)
-    np.testing.assert_array_equal(first, second)
-    np.testing.assert_allclose(first, alone, rtol=0.01)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -68,3 +69,26 @@ def test_it_needs_only_torch_numpy_and_numba():
     heavy = "{'ray', 'mlflow', 'pandas', 'duckdb', 'pydantic', 'safetensors', 'sklearn'}"
     program = f"import sys, ehrshift.train.loop; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+WORKER = """
+import sys, torch, toy
+from ehrshift.train import loop, schedule
+rank, workers = map(int, sys.argv[1:3])
+torch.distributed.init_process_group("gloo", sys.argv[3], rank=rank, world_size=workers)
+network, data = toy.network("gru", rate=0.005), [toy.sequences(toy.timelines([12] * 81, seed)) for seed in (0, 1)]
+model, team = loop.create(network, 10, 0), loop.Team(rank, workers, sys.argv[4])
+print(*loop.fit(model, *data, toy.HIERARCHY, network, schedule.Schedule(4, 4, 96), 0, team).curve.flat)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", toy.DEVICES)
+def test_two_workers_reach_one_worker_s_losses(device, tmp_path):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": "lo"}
+    program = [sys.executable, "-c", WORKER]
+    commands = [[*program, rank, size, f"file://{tmp_path}/{size}", device] for rank, size in ("01", "02", "12")]
+    workers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) for command in commands]
+    alone, first, second = (np.array(w.communicate(timeout=120)[0].splitlines()[-1].split(), float) for w in workers)
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_allclose(first, alone, rtol=1e-4 if device == "cpu" else 0.01)
