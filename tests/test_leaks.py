@@ -75,7 +75,7 @@ def inputs(run, features, source, points):
     every = np.ones(len(points), bool)
     names = replace(counted, min_patients=1).fit(every, 1)
     batch = build(read_sequences(lines, points, 4000), np.arange(len(points)), read_hierarchy(lines))
-    networks = [trial.out for trial in run.backend.trials if isinstance(trial, training.Training)]
+    networks = [run.job(trial).out for trial in run.backend.trials if isinstance(trial, training.Training)]
     assert len(networks) == 6  # CLMBR, and end to end for two tasks, with each architecture
     return {
         "names": list(names),
@@ -115,9 +115,9 @@ def fitted(run):
         (path,) = (path for path in (run.store.place / kind).walk() if path.endswith(name))
         files[kind] = (run.store.place / kind / path).read_table().to_pydict()
     for number, trial in enumerate(run.backend.trials):
-        files[f"weights {number}"] = (trial.out / "weights.safetensors").read_bytes()
-        if (trial.out / "features.parquet").exists():
-            files[f"pruning {number}"] = (trial.out / "features.parquet").read_table().to_pydict()
+        files[f"weights {number}"] = (run.job(trial).out / "weights.safetensors").read_bytes()
+        if (run.job(trial).out / "features.parquet").exists():
+            files[f"pruning {number}"] = (run.job(trial).out / "features.parquet").read_table().to_pydict()
     return files
 
 

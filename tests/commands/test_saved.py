@@ -176,7 +176,7 @@ def test_a_later_study_reuses_an_encoder_frozen_and_as_a_start(later, kept, hosp
     trainings = [trial for trial in run.backend.trials if isinstance(trial, Training)]
     assert ["label" in trial.train for trial in trainings] == [True, True], "nothing is pretrained"
     pretrained = Place.of(kept / "long_stay/clmbr_gru_lr/weights.safetensors").read_arrays()
-    for name, weights in (trainings[0].out / "weights.safetensors").read_arrays().items():
+    for name, weights in (run.job(trainings[0]).out / "weights.safetensors").read_arrays().items():
         assert not name.startswith("encoder.") or np.allclose(weights, pretrained[name], atol=1e-4)
     frozen = trained(tmp_path, "clmbr_gru_lr").query("task == 'long_stay'").sort_values(POINT)
     np.testing.assert_allclose(frozen.logit, trained(kept, "clmbr_gru_lr").sort_values(POINT).logit, atol=1e-5)

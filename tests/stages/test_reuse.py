@@ -51,7 +51,7 @@ def again(first, small_study, tmp_path):
         ("features.min_rows=5", {"head": 2, "refit": 2, "saved": 2, **RESULTS}),
         ("ete.epochs=1", {"network": 4, "outputs": 4, "saved": 4, **RESULTS}),
         ("grids.gru.rate=[0.01, 1e30]", {"network": 3, "predictions": 1}),
-        ("cohort.icu=1", {"cohort": 1, "predictions": 1, "saved": 10}),
+        ("cohort.icu=1", {"cohort": 1, "saved": 10}),
     ],
 )
 def test_a_changed_setting(change, expected, again):
