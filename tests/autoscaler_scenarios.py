@@ -7,7 +7,6 @@ import socket
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
 
 import pytest
 
@@ -15,7 +14,9 @@ from ehrshift.errors import InputError
 from ehrshift.runtime import devices
 from ehrshift.runtime.capacity import Needs, Resources
 from ehrshift.runtime.cluster import RayBackend
-from ehrshift.runtime.store import Artifact, Place, Store
+from ehrshift.runtime.steps import Job, Step
+from ehrshift.runtime.store import Place, Store
+from ehrshift.tune.launch import run_trials
 from processes import kill_tree, wait_for
 
 HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"  # as Ray's fake provider knows it
@@ -100,12 +101,11 @@ def test_what_cannot_come_or_could_not_track_is_refused(ray, tmp_path):
 
 
 def test_a_study_waits_for_its_gpus_keeps_them_and_lets_them_go(ray, tmp_path, monkeypatch):
-    @dataclass
-    class Trial:
-        out: Artifact
+    class Trial(Step):
+        kind, version = "trial", 1
 
-        def __call__(self, report):
-            self.out.commit(share=devices._GPUS.get(), cards=len(ray.get_gpu_ids()))
+        def make(self, out, work):
+            return {"share": devices._GPUS.get(), "cards": len(ray.get_gpu_ids())}
 
     monkeypatch.setattr(devices, "gpu_fault", lambda: None)  # the logical GPUs pass for real ones
     said, resources = [], Resources(workers=2, gpus_per_worker=0.5)
@@ -117,8 +117,8 @@ def test_a_study_waits_for_its_gpus_keeps_them_and_lets_them_go(ray, tmp_path, m
         assert len(first) == 2
         found = backend.map_shards(lambda: (devices._GPUS.get(), len(ray.get_gpu_ids())), [()], needs)
         assert dict(found) == {0: (0.5, 1)}
-        trial = Trial(Store(Place.of(tmp_path)).artifact("trial", 1))
-        backend.run_trials([trial], needs, lambda number: None)
+        trial = Job.of(Store(Place.of(tmp_path)), Trial())
+        backend.run_trials(run_trials, [trial], needs, lambda number: None)
         assert (trial.out.facts["share"], trial.out.facts["cards"]) == (0.5, 1)
         time.sleep(3 * IDLE_SECONDS)
         assert workers(ray) == first

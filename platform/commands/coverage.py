@@ -12,7 +12,7 @@ from ..runtime.store import Artifact
 from ..stages.events import Source
 from ..stages.features import Features
 from ..stages.run import Run
-from ..train.saved_model import learnt_codes, read_names
+from ..train.saved_model import SavedFacts, learnt_codes, read_names
 
 MANY_PATIENTS = 30  # among whom a common kind of event cannot be absent by chance
 COMMON_KIND = 0.05  # of the model's codes
@@ -22,7 +22,7 @@ STAYS = "visit_occurrence"
 TABLES = {stem.upper(): table for table, (stem, _) in omop.CLINICAL.items()}
 
 
-def check_coverage(run: Run, source: Source, model: Artifact, features: Features) -> None:
+def check_coverage(run: Run, source: Source, model: Artifact[SavedFacts], features: Features) -> None:
     learnt, reached = learnt_codes(model, bool(features.timelines)), pd.Index(source.table("codes").code)
     known, own = source.share_of(learnt), model.facts.get("known")
     text = f"The model knows the codes of {known:.0%} of the events" + (f" ({own:.0%} in its study)" if own else "")
@@ -45,7 +45,7 @@ def _kinds(codes: pd.Index) -> pd.Index:
     return codes.str.replace("(?s)/.*", "", regex=True)
 
 
-def _check_kinds(run: Run, source: Source, model: Artifact, learnt: pd.Index, present: pd.Index) -> None:
+def _check_kinds(run: Run, source: Source, model: Artifact[SavedFacts], learnt: pd.Index, present: pd.Index) -> None:
     shares = learnt.value_counts(normalize=True).drop(present.unique(), errors="ignore")
     if model.facts.get("stays", model.facts["task"] in BUILT_IN) and not source.has_stays:
         shares[STAYS if source.export.reader is omop.READER else "stays"] = 1.0
@@ -64,7 +64,7 @@ def _check_kinds(run: Run, source: Source, model: Artifact, learnt: pd.Index, pr
         run.note(f"The model reads {', '.join(lacking[:9])}, and the export has none.")
 
 
-def _check_units(run: Run, source: Source, model: Artifact) -> None:
+def _check_units(run: Run, source: Source, model: Artifact[SavedFacts]) -> None:
     ranges = model.frame("ranges")
     if "unit" not in ranges or ranges.empty:
         return

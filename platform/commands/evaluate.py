@@ -1,6 +1,6 @@
 """The evaluation of predictions that were made elsewhere: metrics, repairs and report, with no training."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ..data.cohort.domains import Domains
 from ..data.settings import Notation
@@ -22,7 +22,6 @@ class EvaluationFacts(Listed):
     banded: bool
 
 
-@dataclass(frozen=True)
 class Evaluation(Step[EvaluationFacts]):
     kind, version = "evaluation", 4
 

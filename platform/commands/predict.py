@@ -1,6 +1,7 @@
 """`ehrshift predict`: a saved model on another export, through the code that training used."""
 
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ from ..stages.run import Run
 from ..train import outputs
 from ..train.catalogue import HEADS, MODELS
 from ..train.outputs import Outputs
+from ..train.saved_model import SavedFacts
+from ..train.training import NetworkFacts
 from .coverage import check_coverage
 
 SCORES = [*POINT, "probability", "logit", "status"]
@@ -46,7 +49,7 @@ def _holds_scores(file: Place) -> bool:
     return False
 
 
-def score(run: Run, model: Artifact, at: Place, recalibrate: bool, representations: bool) -> pa.Table:
+def score(run: Run, model: Artifact[SavedFacts], at: Place, recalibrate: bool, representations: bool) -> pa.Table:
     """A row for each row of `at`, in its order."""
     facts, kind = model.facts, MODELS[model.facts["model"]]
     if representations and not (kind.encoder and kind.head):
@@ -98,11 +101,11 @@ def _at_end_of_day(points: pd.DataFrame) -> pd.DataFrame:
     return points.assign(prediction_time=times.mask(meant, end_of_day(times)))
 
 
-def _inputs(run: Run, source: Source, model: Artifact, points: pd.DataFrame) -> Counts | Outputs:
+def _inputs(run: Run, source: Source, model: Artifact[SavedFacts], points: pd.DataFrame) -> Counts | Outputs:
     features = adopt(run, source, model, "MODEL")
     check_coverage(run, source, model, features)
     if features.timelines:
-        step = outputs.Apply(model, features.timelines, points)
+        step = outputs.Apply(points, cast(Artifact[NetworkFacts], model), features.timelines)
         return Outputs(run.fill("scoring", {"": step}, source.shards, neural=True)[""], points)
     return count(run, source, model, {"": points})[""]
 

@@ -1,7 +1,6 @@
 """The steps that finish an evaluation: all tasks' tables together, and the report that is written from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import pandas as pd
@@ -25,7 +24,6 @@ def combine(parts: list[Tables]) -> Tables:
     return tables | {name: with_headlines(tables[name]) for name in ("decay", "comparisons")}
 
 
-@dataclass(frozen=True)
 class Combined(Step[Listed]):
     kind, version = "results", 3
 
@@ -42,7 +40,6 @@ class ReportFacts(TypedDict):
     attached: list[str]  # those that may leave the hospital
 
 
-@dataclass(frozen=True)
 class Report(Step[ReportFacts]):
     """The page, its figures, and the tables as they may leave the hospital."""
 

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypedDict
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypedDict, dataclass_transform
 
 import pandas as pd
 
@@ -38,14 +38,19 @@ class Sharded(TypedDict):
     shards: int
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Step(Generic[Facts]):
-    """A subclass is a frozen dataclass. A field with `compare=False` helps to make the result and cannot change it.
+    """Every subclass is a frozen dataclass. A field with `compare=False` may not change the result, and is no key.
 
     Raise `version` whenever `make` gives another result, or another format, for the same fields.
     """
 
     kind: ClassVar[str]
     version: ClassVar[int]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(frozen=True)(cls)
 
     def make(self, out: Artifact, work: Work) -> Facts:
         """Write the step's files into `out`, and return what later steps need to know of them."""

@@ -22,7 +22,7 @@ from typing_extensions import TypeVar
 
 from ..errors import InputError, refuse_secrets
 
-Facts = TypeVar("Facts", bound=Mapping[str, object], default=Any, covariant=True)
+Facts = TypeVar("Facts", bound=Mapping[str, object], default=Mapping[str, object], covariant=True)
 
 MANIFEST = "manifest.json"
 DAMAGED = "cannot be read: it is missing, cut short or damaged"
@@ -227,31 +227,28 @@ class Artifact(Generic[Facts]):
 
     @property
     def seconds(self) -> float:
-        """That it took to make."""
         return float((self / MANIFEST).read_json()["seconds"] or 0)
 
     def frame(self, name: str) -> Any:
         return (self / f"{name}.parquet").read_frame()
 
-    def commit(self, facts: Mapping[str, object] | None = None, seconds: float | None = None, **old: object) -> None:
+    def commit(self, facts: Mapping[str, object], seconds: float | None = None) -> None:
         sizes = {}
         for name, info in self.place.walk().items():
             if name.endswith(".partial"):  # left by a writer that was killed
                 (self / name).delete()
             elif name != MANIFEST:
                 sizes[name] = info.size
-        (self / MANIFEST).write_json(
-            {**json.loads(self.recipe), "facts": facts or old, "sizes": sizes, "seconds": seconds}
-        )
+        (self / MANIFEST).write_json({**json.loads(self.recipe), "facts": facts, "sizes": sizes, "seconds": seconds})
 
 
 @dataclass(frozen=True)
 class Store:
     place: Place
 
-    def artifact(self, kind: str, version: int, inputs: object = None, **old: object) -> Artifact[Any]:
+    def artifact(self, kind: str, version: int, inputs: object) -> Artifact[Any]:
         """The output made from `inputs`: settings and other artifacts, and arrays and frames by their content."""
-        recipe = json.dumps({"kind": kind, "version": version, "inputs": inputs or old}, sort_keys=True, default=_plain)
+        recipe = json.dumps({"kind": kind, "version": version, "inputs": inputs}, sort_keys=True, default=_plain)
         key = digest(recipe)
         return Artifact(self.place / kind / key, key, recipe)
 

@@ -53,7 +53,7 @@ def build_features(run: Run, source: Source, rows: Rows) -> Features:
 
 
 def count(run: Run, source: Source, ranges: Artifact, tasks: Mapping[str, pd.DataFrame]) -> dict[str, Counts]:
-    steps = {task: CountFeatures(source.events, ranges, own[POINT]) for task, own in tasks.items()}
+    steps = {task: CountFeatures(own[POINT], source.events, ranges) for task, own in tasks.items()}
     made = run.fill("count features", steps, source.shards)
     return {task: Counts(out, steps[task].points, run.study.report.min_cell) for task, out in made.items()}
 

@@ -52,8 +52,7 @@ def _explain(
 ) -> list[Artifact[Listed]]:
     bins, offsets, least = TimeBins(rows.domains), rows.calendar.offsets, run.study.report.min_class
     usage = run.get(Tally(source.events, source.shards, None if offsets is None else offsets.reset_index(), bins))
-    step = Coding(usage, source.events, source.ontology, bins, least)
-    (coding,) = run.get_all("changes of coding", {"": step}).values()  # as a task, since it holds all codes by month
+    coding = run.get_remote("changes of coding", Coding(usage, source.events, source.ontology, bins, least))
     steps, seed = {}, run.study.seeds.bootstrap
     for task, own in logits.items():
         head = fits[task][BASELINE].searches[0].winner if BASELINE in own else None

@@ -131,7 +131,7 @@ def _apply(
         assert features.timelines
         own = rows.tasks[task]
         points = own[POINT].assign(fitted=rows.fold.train(own) | rows.fold.validation(own))
-        steps[task, model] = Apply(network, features.timelines, points)
+        steps[task, model] = Apply(points, network, features.timelines)
     made = run.fill("representations", steps, shards, neural=True)
     return {key: Outputs(out, steps[key].points) for key, out in made.items()}
 

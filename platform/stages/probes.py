@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..data.features.counts import POINT
 from ..data.hashing import uniform
+from ..eval.tables import TABLES, table
 from ..train.catalogue import DEFAULT_PRETRAINING, Model
 from ..train.training import Training
 from ..tune import grids
@@ -18,10 +19,6 @@ from .encoders import Pretrained
 from .predictions import Fits
 from .run import Run
 from .searches import Search
-
-COLUMNS = [
-    "encoder", "kind", "settings", "pretraining_patients", "pretraining_loss", "task", "years", "log_loss", "auroc",
-]  # fmt: skip
 
 
 def probe(run: Run, rows: Rows, encoders: Mapping[Model, Pretrained], fits: Fits) -> pd.DataFrame:
@@ -59,7 +56,7 @@ def probe(run: Run, rows: Rows, encoders: Mapping[Model, Pretrained], fits: Fits
         probes.append((run.job(step), labels))
     run.try_all("probing encoders", [job for job, _ in probes])
     parts = [job.out.frame("scores").assign(**labels) for job, labels in probes]
-    return pd.concat(parts, ignore_index=True)[COLUMNS] if parts else pd.DataFrame(columns=COLUMNS)
+    return pd.concat(parts, ignore_index=True)[list(TABLES["probes"].types)] if parts else table("probes")
 
 
 def _variants(run: Run, search: Search) -> Iterator[tuple[str, dict[str, Any], Training]]:

@@ -82,7 +82,7 @@ class Run:
     ) -> dict[Key, Artifact[Sharded]]:
         """The same for steps that take one task for each shard and writer."""
         jobs = {key: self.job(step) for key, step in steps.items()}
-        step_of = {job.out: steps[key] for key, job in jobs.items()}
+        step_of: dict[Artifact, PointStep] = {job.out: steps[key] for key, job in jobs.items()}
         with self._making(jobs.values()) as missing:
             wanted: dict[tuple[Any, ...], dict[Artifact, pd.DataFrame]] = defaultdict(dict)
             for job in missing:
@@ -122,12 +122,12 @@ class Run:
     @contextmanager
     def _making(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
         """Yields the distinct jobs that the store lacks, and then logs the time that each took."""
-        missing = list({job.out: job for job in jobs if self.missing(job.out)}.values())
+        missing = list({job.out: job for job in jobs if self._lacks(job.out)}.values())
         yield missing
         for job in missing:
             logging.getLogger("ehrshift").info("%s %s took %.2f s", job.step.kind, job.out.key, job.out.seconds)
 
-    def missing(self, artifact: Artifact) -> bool:
+    def _lacks(self, artifact: Artifact) -> bool:
         if artifact.done:
             return False
         if self.dry:

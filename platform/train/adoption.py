@@ -1,7 +1,5 @@
 """The steps that let a saved encoder read another export."""
 
-from dataclasses import dataclass
-
 import pandas as pd
 
 from ..data.cohort.calendar import Calendar
@@ -19,7 +17,6 @@ class ReusedFacts(SavedFacts):
     withheld: int  # nodes that lost their names
 
 
-@dataclass(frozen=True)
 class JointOntology(Step[NoFacts]):
     """The export's vocabulary places the codes that are new to the model, and may not move any other."""
 
@@ -40,7 +37,6 @@ class JointOntology(Step[NoFacts]):
         return {}
 
 
-@dataclass(frozen=True)
 class ShareableEncoder(Step[ReusedFacts]):
     """An encoder that keeps only the names that enough patients here have, and the percentiles of codes in `ranges`."""
 

@@ -118,7 +118,7 @@ class Model:
         return Model(self.objective if self.pretrained else DEFAULT_PRETRAINING, self.encoder)
 
     def network(self, settings: Mapping[str, Any]) -> Network:
-        """At a point of its grid. Settings of other encoders, which saved models up to format 2 list, are left out."""
+        """At a point of its grid. Settings of other encoders, which saved models of format 1 list, are left out."""
         assert self.objective
         assert self.encoder
         own = ENCODERS[self.encoder].own(settings)

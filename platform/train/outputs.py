@@ -19,13 +19,11 @@ def write(
         out.shard(shard, "safetensors").write_arrays({"outputs": values})
 
 
-@dataclass(frozen=True)
 class Apply(PointStep):
     kind, version = "outputs", 1
 
     network: Artifact[NetworkFacts]
     timelines: Artifact[Sharded]
-    points: pd.DataFrame
 
     @property
     def writer(self) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ vocabulary.parquet   an encoder's nodes, links.parquet their ontology, and weigh
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NotRequired, TypedDict
 
 import pandas as pd
@@ -24,7 +24,7 @@ from ..runtime.store import MANIFEST, Artifact, Place, digest
 from .training import NetworkFacts, network_of
 
 KIND = "model"
-FORMAT = 3  # 1 has one range for all units of a code; 1 and 2 have `end_to_end` in place of `objective`
+FORMAT = 2  # 1 has one range for all units of a code, and `end_to_end` in place of `objective`
 
 
 class Origin(TypedDict):
@@ -61,11 +61,10 @@ class SavedFiles(TypedDict):
     files: list[str]
 
 
-@dataclass(frozen=True)
 class Save(Step[SavedFiles]):
     """The saved model lies in `folder` of the step's result."""
 
-    kind, version = "saved", FORMAT
+    kind, version = "saved", 2
 
     folder: str
     origin: Origin

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
@@ -36,7 +35,6 @@ class TrainingFacts(NetworkFacts):
     curve: list[list[float]]  # each epoch's training and validation loss
 
 
-@dataclass(frozen=True)
 class Training(Step[TrainingFacts]):
     """One neural trial. Its points are as `read_sequences` takes them."""
 
@@ -100,7 +98,7 @@ class Training(Step[TrainingFacts]):
 
 
 def network_of(facts: Mapping[str, Any]) -> Network:
-    """From the facts of a trial or a saved model. Up to format 2, a flag stood for the objective."""
+    """From the facts of a trial or a saved model. In format 1, a flag stands for the objective."""
     objective = facts.get("objective") or ("ete" if facts["end_to_end"] else "clmbr")
     return Model(objective, facts["network"]["architecture"]).network(facts["network"])
 

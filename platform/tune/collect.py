@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from urllib.parse import quote
 
 import numpy as np
@@ -17,7 +16,6 @@ from ..runtime.steps import NoFacts, Step, Work
 from ..runtime.store import Artifact
 
 
-@dataclass(frozen=True)
 class Collect(Step[NoFacts]):
     kind, version = "predictions", 3
 

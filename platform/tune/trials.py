@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
@@ -41,7 +40,6 @@ class HeadFacts(TypedDict):
     losses: list[float | None]  # by point of the grid
 
 
-@dataclass(frozen=True)
 class HeadSearch(Step[HeadFacts]):
     """Prunes, fits and selects on the `train` and `validation` rows, and gives logits for the `scored` ones."""
 
@@ -74,7 +72,6 @@ class HeadSearch(Step[HeadFacts]):
         return HeadFacts(device="cpu", failure=None, validation_loss=best, losses=losses)
 
 
-@dataclass(frozen=True)
 class Probe(Step[NoFacts]):
     """How well an LR head does on one encoder, task by task. The representations are not kept."""
 

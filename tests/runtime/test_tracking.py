@@ -135,8 +135,8 @@ def test_files_lie_beside_the_database_and_none_comes_from_the_working_directory
     home = tmp_path / "team" if shared else out
     if shared:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///team/mlflow.db")
-    saved = Store(Place.of(out)).artifact("saved", 1)
-    saved.commit()
+    saved = Store(Place.of(out)).artifact("saved", 1, {})
+    saved.commit({})
 
     tracker = Tracker.for_results(Place.of(out), pytest.fail)
     tracker.describe("study", {"name": "study"}, {"versions": {}, "fingerprint": "", "synthetic": True})
@@ -157,7 +157,7 @@ def test_only_a_server_is_trusted_to_keep_files(uri, own, tmp_path, monkeypatch)
 
 def track(out, key="study", warn=pytest.fail):
     """A study with one file."""
-    report = Store(Place.of(out)).artifact("report", 1)
+    report = Store(Place.of(out)).artifact("report", 1, {})
     (report / "report.html").write_bytes(key.encode())
     tracker = Tracker.for_results(Place.of(out), warn)
     tracker.describe(key, {"name": "study"}, {"versions": {}, "fingerprint": "", "synthetic": True})

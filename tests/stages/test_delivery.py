@@ -128,7 +128,7 @@ def test_a_truncated_or_missing_file_is_made_again(pattern, old, run, out):
     for damage in (lambda: os.truncate(file, len(content) // 2), file.unlink):
         damage()
         run(out, until="metrics")
-        assert file.read_bytes() == content
+        assert file.read_bytes().partition(b'"seconds"')[0] == content.partition(b'"seconds"')[0]
 
 
 def test_a_truncated_list_of_the_results_is_made_again(run, out):

@@ -9,9 +9,9 @@ import pandas as pd
 from ..hashing import uniform
 from ..settings import LONGEST_STAY
 from .calendar import Calendar
-from .folds import split_of as split_of
+from .folds import split_of
 from .labels import Labelled, day
-from .years import Span, Years
+from .years import Years
 
 ADULT = 18
 MIN_CLASS = 10  # of each class, that a set needs to be given a number
@@ -39,11 +39,6 @@ def age(birth: pd.Series, times: pd.Series) -> pd.Series:
     return (stamp(times) - stamp(birth)) // 10_000
 
 
-def learnable(rows: pd.DataFrame, span: Span, split: str) -> np.ndarray:
-    """The rows of a split that a model fitted in `span` may use: those whose outcome was known by its end."""
-    return np.asarray((rows.split == split) & span.holds(rows.year) & (rows.label_year <= span.last))
-
-
 def enough(label: np.ndarray, least: int = MIN_CLASS) -> bool:
     return bool(least <= label.sum() <= len(label) - least)
 
@@ -62,15 +57,6 @@ def culprit(attrition: pd.DataFrame, task: str, from_stays: bool) -> str | None:
     rule = rules.sort_values("left").iloc[0]
     remedy = [f" ({text})" for word, text in REMEDIES.items() if word in rule.rule][-1:]
     return f"the rule '{rule.rule}' removed {'most' if rule.left else 'all'} of its rows{''.join(remedy)}"
-
-
-def why_not_fitted(rows: pd.DataFrame, span: Span) -> str | None:
-    labels = rows.label[learnable(rows, span, "train")]
-    if labels.nunique() < 2:
-        return (
-            f"it has no training row in {span}" if labels.empty else f"its training rows in {span} all have one label"
-        )
-    return None if learnable(rows, span, "validation").any() else f"it has no validation row in {span}"
 
 
 @dataclass

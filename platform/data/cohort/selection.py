@@ -1,7 +1,7 @@
 """The step that labels every task's rows, and applies the cohort's rules to them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypedDict
 
 import pandas as pd
@@ -28,7 +28,6 @@ class CohortFacts(TypedDict):
     zone: str | None  # that of the labels, where the events state none
 
 
-@dataclass(frozen=True)
 class Selection(Step[CohortFacts]):
     """The key has what the label files and the offsets hold, and not where they lie."""
 

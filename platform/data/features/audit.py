@@ -3,7 +3,6 @@
 A window is one or several of the count features' time bins. A set of bins is written as a number, one bit for each.
 """
 
-from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
@@ -30,7 +29,6 @@ class AuditFacts(TypedDict):
     suspects: int
 
 
-@dataclass(frozen=True)
 class Audit(Step[AuditFacts]):
     kind, version = "audit", 2
 

@@ -21,7 +21,6 @@ BIN = "\x1e"  # joins a token to its time bin
 POINT = ["subject_id", "prediction_time"]
 
 
-@dataclass(frozen=True)
 class CountFeatures(PointStep):
     """Its key has the points and not the task, so tasks that predict at the same times share their features."""
 
@@ -29,7 +28,6 @@ class CountFeatures(PointStep):
 
     events: Artifact
     ranges: Artifact
-    points: pd.DataFrame
 
     @property
     def writer(self) -> tuple[object, ...]:

@@ -1,7 +1,6 @@
 """Value ranges: what counts as a low or a high result, where the export gives no reference range."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,6 @@ from ..sources.sharding import each_shard, read_events
 from .tokens import SCALE, scales_of, within
 
 
-@dataclass(frozen=True)
 class ValueRanges(Step[NoFacts]):
     kind, version = "ranges", 2
 

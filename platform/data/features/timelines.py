@@ -4,8 +4,6 @@ Shards hold `subject_id`, `available`, `age` (days) and `token`, sorted by the f
 a day that stands for birth: it holds token 0, which brings no node, and whatever has no time, such as sex.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +22,6 @@ class TimelineFacts(Sharded):
     nodes: int
 
 
-@dataclass(frozen=True)
 class Timelines(Step[TimelineFacts]):
     kind, version = "timelines", 1
 

@@ -54,7 +54,6 @@ class Usage:
     squares: np.ndarray  # (codes,) the sum over patients of the squared number of bins in which they have the code
 
 
-@dataclass(frozen=True)
 class Tally(Step[Sharded]):
     kind, version = "usage", 2
 

@@ -108,7 +108,6 @@ class Vocabulary:
         return cls(*read_graph(place, "parents"))
 
 
-@dataclass(frozen=True)
 class VocabularyFit(Step[NoFacts]):
     kind, version = "vocabulary", 2
 

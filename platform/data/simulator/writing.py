@@ -4,7 +4,7 @@ import gzip
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,6 @@ CHUNK_EVENTS = 1_000_000
 CHUNK_PATIENTS = 10_000
 
 
-@dataclass(frozen=True)
 class Hospital(Step[NoFacts]):
     kind, version = "simulation", 1
 

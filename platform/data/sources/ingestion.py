@@ -1,6 +1,6 @@
 """The steps that read an export: what its vocabulary means, its events, and the ontology of their codes."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypedDict
 
 import pandas as pd
@@ -25,7 +25,6 @@ class OntologyFacts(TypedDict):
     synthetic: bool
 
 
-@dataclass(frozen=True)
 class Meanings(Step[MeaningFacts]):
     """The names that the vocabulary gives a role, such as the kinds of stay and the billing codes."""
 
@@ -43,7 +42,6 @@ class Meanings(Step[MeaningFacts]):
         return MeaningFacts(digest=digest(pairs))
 
 
-@dataclass(frozen=True)
 class Events(Step[EventFacts]):
     kind, version = "events", 5
 
@@ -74,7 +72,6 @@ class Events(Step[EventFacts]):
         return EventFacts(shards=shards, patients=patients, events=out.frame("codes").events.sum(), clocks=clocks)
 
 
-@dataclass(frozen=True)
 class OwnOntology(Step[OntologyFacts]):
     """Of the codes in use, by the export's own vocabulary."""
 

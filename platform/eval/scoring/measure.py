@@ -1,7 +1,6 @@
 """From one task's predictions to its result tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ from .definitions import DEFINITIONS
 from .scorer import METRICS, Flags, Floats, limited
 
 
-@dataclass(frozen=True)
 class Metrics(TableStep):
     """Scores each model on the test rows of one task."""
 

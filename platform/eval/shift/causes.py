@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -31,7 +30,6 @@ ALLOWANCE = 2
 COVARIATE_ROWS, COVARIATE_SHARE = 25, 0.002  # a count feature needs as many of the rows to be a covariate
 
 
-@dataclass(frozen=True)
 class Explanation(TableStep):
     """One task's `drift`, `causes`, `loss_split` and `code_changes`."""
 

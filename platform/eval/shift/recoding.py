@@ -1,7 +1,5 @@
 """Which codes changed in use, and when. A recoding is a month in which some codes vanish and others appear at once."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from scipy.special import betainc, chdtrc, xlogy
@@ -17,7 +15,6 @@ ABRUPT, NEARBY = 4, 24  # a recoding must be shown to move rates more than this 
 PLAUSIBLE = 10  # a month is consistent with a code's change when its deviance is within this of the best month's
 
 
-@dataclass(frozen=True)
 class Coding(TableStep):
     """The whole export's changes of coding."""
 

@@ -5,7 +5,6 @@ only where years are known in bands.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -109,7 +108,6 @@ def simplest_unbeaten(logits: Mapping[str, Floats], label: Flags, subjects: np.n
     return names[-1]
 
 
-@dataclass(frozen=True)
 class Refit(Step[NoFacts]):
     """Each later year's logits, from a head fitted anew on the years just before it.
 
@@ -155,7 +153,6 @@ class Refit(Step[NoFacts]):
         return logits
 
 
-@dataclass(frozen=True)
 class Repairs(TableStep):
     """One task's `recalibration`, which recommends a repair for each model, and `repairs`, which scores them all."""
 
