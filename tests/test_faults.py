@@ -116,7 +116,8 @@ def test_three_workers_compute_what_one_does_though_one_is_killed_and_so_is_a_da
     assert log.count("Started training worker group of size 3") == 2
     again = set(re.findall(r"'epoch': (\d)", log.rpartition("Started training worker group")[2]))
     assert again in ({"2", "3"}, {"3"}), "the new workers began with a later epoch"
-    one = inline.run(study, tmp_path / "one", until="encoders").backend.trials[0].out
+    alone = inline.run(study, tmp_path / "one", until="encoders")
+    one = alone.job(alone.backend.trials[0]).out
     three = Place.of(tmp_path / "out/store/network" / one.key)
     np.testing.assert_allclose((three / "manifest.json").read_json()["facts"]["curve"], one.facts["curve"], rtol=1e-5)
     weights = (three / "weights.safetensors").read_arrays()

@@ -43,7 +43,7 @@ class Meanings(Step[MeaningFacts]):
 
 
 class Events(Step[EventFacts]):
-    kind, version = "events", 5
+    kind, version = "events", 6
 
     tables: Tables
     marks: Marks

@@ -53,12 +53,18 @@ SELECT subject_id, detail_id, moment(start_time, start_date) AS start, moment(en
        concept::VARCHAR AS name, care_site_id, source_value, fatal(destination_concept, destination_text) AS died
 FROM visit_detail;
 
-CREATE VIEW deaths AS
+CREATE TABLE known_deaths AS
 SELECT subject_id, on_its_date(start_time, start_date) AS time, 'death' AS source, NULL::DATE AS admitted FROM death
 UNION ALL SELECT subject_id, on_its_date(death_time, death_date), NULL, NULL FROM person
           WHERE coalesce(death_time, death_date) IS NOT NULL
-UNION ALL SELECT subject_id, stop, NULL, start::DATE FROM (FROM visits UNION ALL BY NAME FROM details)
-          WHERE died AND stop::DATE >= start::DATE;
+UNION ALL SELECT subject_id, stop, NULL, start::DATE FROM visits WHERE died AND stop::DATE >= start::DATE;
+
+-- Exports often copy a stay's destination to each of its units, so only the last counts, and only where nothing else tells.
+CREATE VIEW deaths AS
+FROM known_deaths
+UNION ALL SELECT subject_id, max(stop), NULL, max(start)::DATE
+          FROM details ANTI JOIN (FROM known_deaths WHERE time IS NOT NULL) USING (subject_id)
+          WHERE died AND stop::DATE >= start::DATE GROUP BY subject_id;
 
 -- Some exports give intensive care a visit of its own.
 CREATE VIEW care AS

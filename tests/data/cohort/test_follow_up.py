@@ -74,6 +74,17 @@ def test_a_death_in_a_discharge_s_text_or_in_a_unit_s_destination(tmp_path):
     assert [labels(folder, tasks="mortality") for folder in folders] == [{"mortality": [True]}] * 3
 
 
+@pytest.mark.parametrize("death", [[], [{"person_id": 1, "death_date": "2018-03-04"}]])
+def test_a_destination_that_is_copied_to_every_unit_does_not_date_the_death_at_the_first(death, tmp_path):
+    folder = exports.omop(tmp_path / "x", visit_occurrence=[STAY])
+    ends = ["2018-03-01"] if death else ["2018-03-01", "2018-03-04"]
+    unit = {"person_id": 1, "visit_detail_start_date": "2018-03-01", "discharged_to_concept_id": 4216643}
+    exports.table(folder, "visit_detail", *({**unit, "visit_detail_end_date": end} for end in ends))
+    if death:
+        exports.table(folder, "death", *death)
+    assert labels(folder, tasks="mortality") == {"mortality": [True]}
+
+
 def test_a_destination_that_nobody_comes_back_from_must_be_explained(tmp_path):
     visits = [f"{n},{n},9201,2010-03-01,2010-03-04,,{[77, 8546, 1, 1][n % 4]}" for n in range(120)]
     visits += [f"{n},{n + 200},9201,2012-03-01,2012-03-04,,1" for n in range(120) if n % 4 > 1]
