@@ -91,7 +91,7 @@ def adopt(run: Run, source: Source, model: Artifact[SavedFacts], setting: str) -
 def shareable_encoder(
     run: Run, source: Source, model: Artifact[SavedFacts], ranges: Artifact, setting: str
 ) -> Artifact[SavedFacts]:
-    """An earlier study's encoder as this study may save it again, and therefore as this study reads it."""
+    """An earlier study's encoder, less the nodes that few patients here have, so that it is safe to save again."""
     min_cell = run.study.report.min_cell
     if model.facts.get("min_cell", 1) >= min_cell:
         return model

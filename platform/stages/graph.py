@@ -61,7 +61,7 @@ def _stages(run: Run) -> Iterator[None]:
 
 
 def _require_a_task(run: Run, rows: Rows) -> None:
-    """With none, the attrition table is the answer. It is delivered, unless that would remove an earlier study."""
+    """Stop if no task can be fitted. attrition.csv says why, and is delivered unless an earlier study lies there."""
     if rows.tasks:
         return
     table = rows.artifact / "attrition.csv"
@@ -73,7 +73,7 @@ def _require_a_task(run: Run, rows: Rows) -> None:
 
 
 def _resolve(run: Run, source: Source, rows: Rows) -> None:
-    """Choose the sizes that the study leaves open, which settles what MLflow knows it by."""
+    """Fill in the sizes that the study leaves unset. Then give MLflow the study's key, which depends on them."""
     given, run.study = run.study, run.study.sized(len(rows.training_patients))
     if rows.tasks and any(MODELS[name].encoder for name in given.models):
         before, after = (pd.json_normalize(study.plain()).iloc[0] for study in (given, run.study))

@@ -34,7 +34,7 @@ def measure(
 ) -> Artifact[Listed]:
     study, fits = run.study, predictions.fits
     scoring = Scoring(rows.domains, study.bootstrap, study.seeds.bootstrap, study.report)
-    logits = {task: {name: fit.logits() for name, fit in own.items()} for task, own in fits.items()}
+    logits = {task: {name: fit.logits for name, fit in own.items()} for task, own in fits.items()}
     fixed = {task: {name: own[name] for name in own if not MODELS[name].oracle} for task, own in logits.items()}
     parts = [
         *(run.get(Metrics(rows.tasks[task], own, scoring)) for task, own in logits.items()),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -39,6 +40,7 @@ class Fit:
     outputs: Outputs | None = None  # of an end-to-end model; a head's trial holds its logits itself
     private: bool = False  # its training rows have a hidden count, which an intercept would give away
 
+    @cached_property
     def logits(self) -> np.ndarray:
         if self.outputs:
             return self.outputs.transform(np.ones(len(self.outputs.points), bool))[:, 0].astype(np.float64)
@@ -160,7 +162,7 @@ def _head(run: Run, model: Model, task: str, own: pd.DataFrame, inputs: Counts |
 def _collect(run: Run, rows: Rows, encoders: Mapping[Model, Pretrained], fits: Fits) -> Artifact[NoFacts]:
     searches = [encoder.search for encoder in encoders.values() if encoder.search]
     searches += [search for models in fits.values() for fit in models.values() for search in fit.searches]
-    logits = [(task, name, fit.logits()) for task, models in fits.items() for name, fit in models.items()]
+    logits = [(task, name, fit.logits) for task, models in fits.items() for name, fit in models.items()]
     trials = pd.DataFrame([row for search in searches for row in search.rows()])
     trials = trials.astype({"validation_loss": float, "base_rate_loss": float, "epochs": "Int64"})
     out = run.get(Collect(rows.tasks, logits, trials))

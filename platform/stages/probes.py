@@ -41,7 +41,7 @@ def probe(run: Run, rows: Rows, encoders: Mapping[Model, Pretrained], fits: Fits
     for (head, kind, settings, training), trial in zip(wanted, trials, strict=True):
         if (facts := trial.out.facts)["failure"]:
             continue
-        if kind == "grid":  # as in the paper, these all get the winner's C. The others are rivals, and get their own.
+        if kind == "grid":  # as in the paper, these reuse the winner's C; smaller and untrained ones tune their own
             lr = {task: [fits[task][head.name].searches[0].settings] for task in points}
         else:
             lr = dict.fromkeys(points, grids.points(study.grids.of(head)))

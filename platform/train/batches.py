@@ -201,7 +201,7 @@ def _time_features(date: np.ndarray, age: np.ndarray, first: np.ndarray) -> np.n
 
 
 def _union(bags: Lists, table: Lists, width: int, always: np.ndarray | None = None) -> tuple[Lists, np.ndarray]:
-    """For each bag, `always` and the table's lists for its members, each value once; and which are members."""
+    """For each bag, the union of `always` and of `table[m]` for its members m; and which of those are in the bag."""
     marked = always is not None
     always = np.empty(0, np.int32) if always is None else always
     most = int((table.starts[bags.values + 1] - table.starts[bags.values]).sum()) + len(bags) * len(always)

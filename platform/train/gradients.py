@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .batches import TIME_FEATURES, Batch
 from .objectives.learner import Learner
@@ -13,9 +13,10 @@ from .objectives.learner import Learner
 class Gradients:
     """In float32, on any device and for any encoder."""
 
-    def __init__(self, model: Learner, parameters: list[nn.Parameter] | None = None) -> None:
-        """`parameters` are the model's, in the order in which their gradients are to lie in `flat`."""
-        self.model, self.parameters = model, parameters or list(model.parameters())
+    def __init__(self, model: Learner) -> None:
+        # Workers add up `flat` whatever their subclass, so all have this order. Odd sizes go last, which keeps the
+        # others aligned for a GPU's optimiser.
+        self.model, self.parameters = model, sorted(model.parameters(), key=lambda weights: weights.numel() % 4)
         sizes = [parameter.numel() for parameter in self.parameters]
         self.flat = model.bias.new_zeros(sum(sizes))
         self.parts = [part.view_as(p) for part, p in zip(self.flat.split(sizes), self.parameters, strict=True)]

@@ -118,7 +118,7 @@ def apply(
     device, memory = devices.given()
     loop.load(learner, (model / "weights.safetensors").read_arrays()).to(device)
     if device == "cpu":
-        # Rounded from float64, an output is all but independent of its batch. A tree may split on its last digit.
+        # In float32 an output's last digit depends on its batch, and a tree may split on that digit.
         learner.double()
 
     keys = ["fitted", *POINT]

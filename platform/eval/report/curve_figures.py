@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ...train.catalogue import ENCODERS, MODELS, OBJECTIVES, Model
+from ...train.catalogue import DEFAULT_PRETRAINING, ENCODERS, MODELS, OBJECTIVES, Model
 from ..names import Look, in_order, looks, model_title, task_title
 from ..scoring.scorer import Floats
 from .drawing import GUIDE, Chart, Panel, Series
@@ -130,7 +130,7 @@ _PROBE_CELLS: dict[str, Callable[[Any], str]] = {
 
 
 def _probed(encoder: str) -> str:
-    return Model("clmbr", encoder, "lr").name
+    return Model(DEFAULT_PRETRAINING, encoder, "lr").name
 
 
 def pretraining_loss(results: Results) -> Iterator[Exhibit]:

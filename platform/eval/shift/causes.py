@@ -25,7 +25,7 @@ from ..scoring.scorer import Flags, Floats, losses
 from ..tables import Listed, Record, Tables, TableStep, table
 
 STRENGTH = 0.01  # the C of the auxiliary models; their scores are rescaled on other patients, so it matters little
-# Records show a case mix only through noise. Its unseen part may move the prevalence as far again as its seen part.
+# Records show only part of the case mix, so it is allowed twice the change of prevalence that they explain.
 ALLOWANCE = 2
 COVARIATE_ROWS, COVARIATE_SHARE = 25, 0.002  # a count feature needs as many of the rows to be a covariate
 

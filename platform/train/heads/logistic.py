@@ -108,7 +108,7 @@ class _Solver:
 
     def _preconditioner(self, curvature: np.ndarray, mean: np.ndarray, c: float) -> Callable[[np.ndarray], np.ndarray]:
         if sparse.issparse(self.x):
-            # The whole diagonal would scatter the many eigenvalues that the penalty alone sets.
+            # Most eigenvalues are the penalty's, and equal. Dividing by the whole diagonal would spread them out.
             root = np.sqrt(curvature.sum() * np.abs(mean * (1 - mean)) + 1 / c)
             return lambda v: v / root
         if self.gram is None or self.products > 8:  # a new one costs about thirty products

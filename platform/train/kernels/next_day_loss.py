@@ -57,7 +57,7 @@ class _SparseLoss(torch.autograd.Function):
 def _by_node(
     days: np.ndarray, starts: np.ndarray, nodes: np.ndarray, present: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Some days' terms in the order of their nodes: where each node's begin, their days, and -1 for a yes."""
+    """Some days' terms, sorted by node: each node's offset, and each term's day and sign (-1 for a present node)."""
     ends = np.zeros(width + 2, np.int64)
     for node in nodes[starts[0] : starts[-1]]:
         ends[node + 2] += 1

@@ -17,8 +17,7 @@ from .terms import CrossEntropy, GpuHierarchy
 
 class GpuGradients(Gradients):
     def __init__(self, model: Learner, hierarchy: Hierarchy) -> None:
-        # Odd sizes go last, so that the others' gradients stay aligned for the optimiser.
-        super().__init__(model, sorted(model.parameters(), key=lambda parameter: parameter.numel() % 4))
+        super().__init__(model)
         self.hierarchy, self.graphs = GpuHierarchy(hierarchy, model.bias.device), Graphs(model.bias.device)
 
     def answers(self, batch: Batch) -> Tensor:

@@ -31,7 +31,10 @@ class GpuHierarchy:
         return marks
 
     def ask(self, day_starts: Tensor, tokens: Tensor, before_target: Tensor) -> Tensor:
-        """On the day before each target, the answer for the roots and for each child of a node that the target has."""
+        """(days, nodes) of UNASKED, NO or YES: whether the next day has the node.
+
+        Only days before a target are asked, and only of the roots and of the children of the nodes that it has.
+        """
         present = self.mark(day_starts, tokens, torch.int8)
         answers, programs = torch.empty_like(present), (triton.cdiv(self.width, 128), len(present) // 16)
         _ask[programs](present, before_target, *self.parents, answers, self.size, self.width)
