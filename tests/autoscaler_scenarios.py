@@ -19,6 +19,8 @@ from ehrshift.runtime.store import Place, Store
 from ehrshift.tune.launch import run_trials
 from processes import kill_tree, wait_for
 
+pytestmark = pytest.mark.slow
+
 HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"  # as Ray's fake provider knows it
 IDLE_SECONDS = 2
 ENVIRONMENT = {

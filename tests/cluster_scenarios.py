@@ -19,6 +19,8 @@ from mlflow import MlflowClient
 import inline
 from processes import ehrshift, kill_tree, wait_for
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 HEAD, TRACKING = "127.0.0.2:6379", "http://127.0.0.1:5000"
 ENVIRONMENT = {

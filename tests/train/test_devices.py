@@ -1,5 +1,4 @@
 import sys
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pandas as pd
@@ -98,7 +97,6 @@ def test_a_study_with_no_gpu_stays_on_the_cpu_and_says_and_records_so(small_stud
     assert [run.data.tags["device"] for run in runs] == ["cpu"]
 
 
-@dataclass(frozen=True)
 class Idle(Step):
     kind, version = "idle", 1
 
