@@ -16,7 +16,6 @@ from ehrshift.runtime.capacity import Needs, Resources
 from ehrshift.runtime.cluster import RayBackend
 from ehrshift.runtime.steps import Job, Step
 from ehrshift.runtime.store import Place, Store
-from ehrshift.tune.launch import run_trials
 from processes import kill_tree, wait_for
 
 pytestmark = pytest.mark.slow
@@ -103,6 +102,8 @@ def test_what_cannot_come_or_could_not_track_is_refused(ray, tmp_path):
 
 
 def test_a_study_waits_for_its_gpus_keeps_them_and_lets_them_go(ray, tmp_path, monkeypatch):
+    from ehrshift.tune.launch import run_trials  # Ray reads the fixture's environment when it is imported
+
     class Trial(Step):
         kind, version = "trial", 1
 
