@@ -263,7 +263,7 @@ def _is_large(this: Run) -> bool:
 
 def _summarise(this: Run, timings: pd.DataFrame) -> Result:
     show, measured = this.terminal.show, this.results.get("metrics.csv")
-    metrics = (measured / "metrics.parquet").read_frame() if measured else None
+    metrics = measured.frame("metrics") if measured else None
     result = Result(this.out.uri, timings, this.notes, metrics)
     if result.metrics is not None:
         groups = [str(group) for group in this.study.years.groups]

@@ -57,7 +57,7 @@ def evaluate_file(run: Run, file: Place, horizon: float | None) -> Artifact[Eval
         run.note(text)
     run.results |= {f"{name}.csv": out for name in out.facts["tables"]}
 
-    described = {key: study.plain()[key] for key in ("name", "seed", "bootstrap")}
+    described = {"name": study.name, "seed": study.seed, "bootstrap": study.bootstrap}
     origin = {"synthetic": False, "fingerprint": fingerprint}
     domains = scoring.domains.in_bands() if out.facts["banded"] else scoring.domains
     page = run.get(Report(out, {}, run.notes, described, origin, domains, study.report))

@@ -104,7 +104,7 @@ def _pretrain(run: Run, domain: Domain, features: Features, models: list[Model])
         least = max(study.features.min_patients, study.report.min_cell)
         run.note(f"The neural models are skipped: no code is shared by {least} training patients.")
         return []
-    patients = (features.vocabulary / "pretrainable.parquet").read_frame()
+    patients = features.vocabulary.frame("pretrainable")
     if models and len(patients) < MIN_PRETRAINING_PATIENTS:
         titles = " and ".join(dict.fromkeys(OBJECTIVES[str(model.objective)].title for model in models))
         run.note(

@@ -35,9 +35,6 @@ class Source:
         uses = self.table("codes")
         return float(uses.events[uses.code.isin(codes)].sum() / max(uses.events.sum(), 1))
 
-    def labels(self) -> pd.Series:
-        return self.ontology.frame("labels").set_index("code").label
-
 
 def read_source(run: Run) -> Source:
     source = ingest(run)

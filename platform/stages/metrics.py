@@ -51,7 +51,7 @@ def _explain(
     run: Run, source: Source, rows: Rows, features: Features, fits: Fits, logits: Logits
 ) -> list[Artifact[Listed]]:
     bins, offsets, least = TimeBins(rows.domains), rows.calendar.offsets, run.study.report.min_class
-    usage = run.get(Tally(source.events, source.shards, None if offsets is None else offsets.reset_index(), bins))
+    usage = run.get(Tally(source.events, None if offsets is None else offsets.reset_index(), bins))
     coding = run.get_remote("changes of coding", Coding(usage, source.events, source.ontology, bins, least))
     steps, seed = {}, run.study.seeds.bootstrap
     for task, own in logits.items():

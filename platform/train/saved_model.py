@@ -133,5 +133,5 @@ def learnt_codes(model: Artifact[SavedFacts], neural: bool) -> pd.Index:
     names = names[~names.str.startswith(("AGE//", WITHHELD))]
     if not neural:
         return names
-    aliases = (model / "links.parquet").read_frame().query("alias")
+    aliases = model.frame("links").query("alias")
     return names.union(aliases.child[aliases.parent.isin(names)].unique())

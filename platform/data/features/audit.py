@@ -12,7 +12,7 @@ from scipy.special import bdtrc
 
 from ...runtime.steps import Step, Work
 from ...runtime.store import Artifact
-from ..sources.ontology import incidence
+from ..sources.ontology import code_labels, incidence
 from .counts import BIN, BINS, Counts
 from .tokens import STATE
 
@@ -39,8 +39,7 @@ class Audit(Step[AuditFacts]):
     least: int
 
     def make(self, out: Artifact, work: Work) -> AuditFacts:
-        labels = self.ontology.frame("labels").set_index("code").label
-        found = suspects(self.counts, self.rows, self.mask, labels, self.least)
+        found = suspects(self.counts, self.rows, self.mask, code_labels(self.ontology), self.least)
         (out / "suspects.parquet").write_table(found)
         return AuditFacts(suspects=len(found))
 

@@ -9,7 +9,7 @@ from ...runtime.steps import Sharded, Step, Work
 from ...runtime.store import Artifact
 from ..cohort.calendar import Calendar
 from ..cohort.domains import Domain, Domains
-from ..sources.sharding import read_events
+from ..sources.sharding import each_shard, read_events
 
 
 @dataclass(frozen=True)
@@ -57,19 +57,17 @@ class Usage:
 class Tally(Step[Sharded]):
     kind, version = "usage", 2
 
-    events: Artifact
-    shards: int
+    events: Artifact[Sharded]
     offsets: pd.DataFrame | None  # a calendar's, with `subject_id` as a column so that it is part of the key
     bins: TimeBins
 
     def make(self, out: Artifact, work: Work) -> Sharded:
         calendar = Calendar(None if self.offsets is None else self.offsets.set_index("subject_id"))
-        jobs = [(out, self.events, shard, calendar, self.bins) for shard in range(self.shards)]
-        work.map_shards("use of codes", _tally, jobs)
-        return Sharded(shards=self.shards)
+        work.map_shards("use of codes", _tally, each_shard(self.events, out, calendar, self.bins))
+        return Sharded(shards=self.events.facts["shards"])
 
 
-def _tally(out: Artifact, events: Artifact, shard: int, calendar: Calendar, bins: TimeBins) -> None:
+def _tally(events: Artifact, shard: int, out: Artifact, calendar: Calendar, bins: TimeBins) -> None:
     """Events count at their recorded time, which is what a change of coding follows."""
     table = read_events(events, shard, ["subject_id", "time", "code"])
     codes, time = table["code"].combine_chunks(), table["time"].to_numpy()

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from ...runtime.store import Place
+from ...runtime.store import Artifact, Place
 
 _ICD = re.compile(r"((?:.*/)?ICD(?:[-_]?\d[^/]*)?/+(?:(?:9|10|11)[A-Z]*//)?)([A-Z0-9][A-Z0-9.]{2,})")
 _ATC = re.compile(r"((?:.*/)?ATC/+)([A-Z]\d\d[A-Z0-9]*)")
@@ -61,6 +61,11 @@ class Ontology:
     @classmethod
     def read(cls, place: Place) -> "Ontology":
         return cls(*read_graph(place, "nodes"))
+
+
+def code_labels(ontology: Artifact) -> pd.Series:
+    """By code, its name for people, where the vocabulary gives one."""
+    return ontology.frame("labels").set_index("code").label
 
 
 def write_graph(place: Place, names: pd.Index, column: str, links: sparse.csr_array) -> None:

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import betainc, chdtrc, xlogy
 
 from ...data.features.usage import TimeBins, Usage, read_usage
+from ...data.sources.ontology import code_labels
 from ...runtime.steps import Sharded, Work
 from ...runtime.store import Artifact
 from ..scoring.contrasts import ALPHA
@@ -29,8 +30,7 @@ class Coding(TableStep):
     def tables(self, work: Work) -> Tables:
         usage = read_usage(self.usage, pd.Index(self.events.frame("codes").code), self.bins)
         changes, recodings = code_changes(usage, self.bins, self.min_patients)
-        labels = self.ontology.frame("labels").set_index("code").label
-        changes["name"] = labels.reindex(changes.code).fillna("").to_numpy()
+        changes["name"] = code_labels(self.ontology).reindex(changes.code).fillna("").to_numpy()
         # By bin: all events, and those whose code had none in the ID years.
         new = usage.events[:, self.bins.within(self.bins.domains.id)].sum(axis=1) == 0
         events, unknown = (counts.sum(axis=0, dtype=float) for counts in (usage.events, usage.events[new]))

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import exports
+from ehrshift.data.sources.ontology import code_labels
 from ehrshift.errors import InputError
 
 STAY = "1,10,9201,2018-03-01 14:00,2018-03-10 11:00"
@@ -238,7 +239,7 @@ def test_files_in_the_meds_package_s_own_schemas_are_read(tmp_path):
     found = exports.events(tmp_path / "x")
     assert (list(found.code), found.value[0], found.text[1]) == (["A", "B"], 2.5, "pos")
     source = exports.source(tmp_path / "x")
-    assert (source.labels().to_dict(), source.ontology.facts["coverage"]) == ({"A": "Sodium"}, 0.5)
+    assert (code_labels(source.ontology).to_dict(), source.ontology.facts["coverage"]) == ({"A": "Sodium"}, 0.5)
     rows, _, _ = exports.cohort(
         tmp_path / "x", tasks=[{"name": "t", "labels": tmp_path / "x/labels.parquet", "horizon": 1}]
     )

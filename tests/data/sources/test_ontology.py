@@ -4,7 +4,7 @@ import pytest
 import exports
 from ehrshift.data import settings
 from ehrshift.data.features.vocabulary import Vocabulary
-from ehrshift.data.sources.ontology import Ontology, spelt_parent
+from ehrshift.data.sources.ontology import Ontology, code_labels, spelt_parent
 from ehrshift.errors import InputError
 
 
@@ -60,7 +60,11 @@ def test_an_athena_download(tmp_path):
     assert brought(ontology, "CONDITION//5") == {"OMOP/5", "ICD10CM/H61.2", "ICD10CM/H61", "OMOP/1", "OMOP/2", "OMOP/3"}
     assert brought(ontology, "CONDITION//6") == {"CONDITION//6", "CONDITION"}
     assert "OMOP/9" not in ontology.names
-    assert source.labels().to_dict() == {"CONDITION//1": "NA", "CONDITION//5": '"Stiff ear', "CONDITION//6": "Local"}
+    assert code_labels(source.ontology).to_dict() == {
+        "CONDITION//1": "NA",
+        "CONDITION//5": '"Stiff ear',
+        "CONDITION//6": "Local",
+    }
     assert source.ontology.facts["coverage"] == 2 / 4  # the fourth event is the patient's sex
 
 
